@@ -1,0 +1,38 @@
+//! Who was running. Stored once in the log, and referred to by each of that thread's records.
+
+use bytemuck::{Pod, Zeroable};
+
+/// Samples fold together only while all of this stays the same.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Identity {
+    /// The thread's id in the machine's own pid namespace.
+    pub global_tid: u32,
+    pub event: u32,
+    /// Write position of this CPU's side-band ring. It moves when code is mapped on this CPU.
+    pub side_band_position: u32,
+    /// How often the thread has changed CPUs, on which it may have mapped code as well.
+    pub migrations: u32,
+    /// Tells apart the programs that have run under one pid.
+    pub image: u64,
+    pub comm: [u64; 2],
+    /// The cgroup v2 id, or 0.
+    pub cgroup: u64,
+    /// The id of the event that was opened, of which the sampled one may be an inherited copy.
+    pub root_event: u64,
+}
+
+/// What is known about a context besides its identity.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Presence {
+    /// Times of the first and last sample, in nanoseconds of `CLOCK_MONOTONIC`.
+    pub first: u64,
+    pub last: u64,
+    /// Ids in rperf's pid namespace; 0 for a task outside it.
+    pub pid: u32,
+    pub tid: u32,
+}
+
+pub const IDENTITY_WORDS: usize = size_of::<Identity>() / 8;
+pub const PRESENCE_WORDS: usize = size_of::<Presence>() / 8;

@@ -1,0 +1,73 @@
+//! The handshake by which user space takes a half of the log away from the program.
+//!
+//! The program announces itself and then reads which half is active. User space switches the half
+//! and then reads the announcement. Both write with an exchange, which is a full barrier on every
+//! architecture, so at least one of them sees the other.
+
+use crate::shared_word::SharedWord;
+
+const REMEMBERED_IMAGES: usize = 64;
+
+/// One CPU's state that outlasts a drain.
+#[repr(C, align(64))]
+pub struct CpuState {
+    /// Odd while the program runs.
+    sequence: SharedWord,
+    active_half: SharedWord,
+    /// Kernel address of the write position of this CPU's side-band ring.
+    pub side_band_address: SharedWord,
+    /// How far user space has read that ring.
+    pub side_band_read: SharedWord,
+    /// News of processes does not wake user space before this time.
+    pub quiet_until: SharedWord,
+    recent_images: [SharedWord; REMEMBERED_IMAGES],
+}
+
+impl CpuState {
+    /// Program side: gives the half to write to until [`leave`](Self::leave).
+    #[inline(always)]
+    pub fn enter(&self) -> usize {
+        self.advance();
+        self.active_half()
+    }
+
+    #[inline(always)]
+    pub fn leave(&self) {
+        self.advance();
+    }
+
+    #[inline(always)]
+    fn advance(&self) {
+        self.sequence.publish(self.sequence.get() + 1);
+    }
+
+    /// Program side: whether this CPU has not sampled `image` lately.
+    #[inline(always)]
+    pub fn is_new_image(&self, image: u64) -> bool {
+        let hash = image.wrapping_mul(crate::fold_log::MIX);
+        let slot = crate::verifier::opaque((hash >> 32) as usize % REMEMBERED_IMAGES);
+        let Some(recent) = self.recent_images.get(slot) else { return false };
+        let is_new = recent.get() != image;
+        recent.set(image);
+        is_new
+    }
+
+    /// The half that the program writes to.
+    #[inline(always)]
+    pub fn active_half(&self) -> usize {
+        (self.active_half.get() & 1) as usize
+    }
+
+    /// User side: switches the halves and gives the old one, once no program is in it.
+    #[cfg(not(target_arch = "bpf"))]
+    pub fn take_half(&self) -> usize {
+        let old = self.active_half();
+        self.active_half.publish(old as u64 ^ 1);
+        let seen = self.sequence.get();
+        // A program runs for microseconds and cannot sleep.
+        while seen % 2 == 1 && self.sequence.get() == seen {
+            core::hint::spin_loop();
+        }
+        old
+    }
+}

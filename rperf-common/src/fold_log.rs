@@ -1,0 +1,254 @@
+//! The fold log: an append log with a small index, in which equal samples share one record.
+//!
+//! A sample hashes its key and probes the index once. On a hit it adds to that record; on a miss
+//! it appends one. Keys are compared in full, so a collision costs a record and never a count.
+//!
+//! A record is a tag word, then the values that its [`Kind`] sums, then its key.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::config::MAX_EVENTS;
+use crate::context::{IDENTITY_WORDS, Identity, PRESENCE_WORDS, Presence};
+use crate::verifier::opaque;
+
+const INDEX_BITS: u32 = 12;
+pub(crate) const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// The longest record. A record starts only where one this long would fit, which gives the
+/// verifier a single bound to check.
+pub const MAX_RECORD_WORDS: usize = 16;
+
+/// The index holds positions in 16 bits.
+pub const MAX_LOG_WORDS: usize = u16::MAX as usize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Kind {
+    /// Values: a [`Presence`]. Key: an [`Identity`].
+    Context,
+    /// Values: the period. Key: the sampled address.
+    Address,
+}
+
+impl Kind {
+    #[inline(always)]
+    const fn value_words(self) -> usize {
+        match self {
+            Self::Context => PRESENCE_WORDS,
+            Self::Address => 1,
+        }
+    }
+
+    fn from_bits(bits: u64) -> Option<Self> {
+        [Self::Context, Self::Address].get(bits as usize).copied()
+    }
+}
+
+/// The position of a context's record.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ContextRef(pub u16);
+
+/// What became of one event's samples. `runs` = samples in the records + `lost` + `filtered`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Tally {
+    pub runs: u64,
+    /// The periods of all runs.
+    pub period: u64,
+    /// Samples that found the log full.
+    pub lost: u64,
+    /// Samples of tasks that the run does not ask about.
+    pub filtered: u64,
+}
+
+/// The start of each half. All zeros is an empty log.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Head {
+    pub used_words: u32,
+    last_context: u32,
+    /// Nonzero once a process that may be new to user space was sampled.
+    pub has_news: u32,
+    /// The reasons for which user space has been woken.
+    pub woken_for: u32,
+    /// The program's own run time, estimated from a share of its runs.
+    pub run_nanoseconds: u64,
+    pub tallies: [Tally; MAX_EVENTS],
+    index: [u16; 1 << INDEX_BITS],
+}
+
+pub const HEAD_WORDS: usize = size_of::<Head>() / 8;
+
+/// One half of a CPU's log.
+pub struct Log<'a> {
+    pub head: &'a mut Head,
+    pub words: &'a mut [u64],
+}
+
+type Window = [u64; MAX_RECORD_WORDS];
+
+/// The tag word: the count in the upper half, and below it what two equal records share.
+#[inline(always)]
+const fn shape(kind: Kind, context: ContextRef, key_words: usize) -> u32 {
+    (context.0 as u32) << 16 | (kind as u32) << 13 | (1 + kind.value_words() + key_words) as u32
+}
+
+const ONE_SAMPLE: u64 = 1 << 32;
+
+impl<'a> Log<'a> {
+    /// Views a half, which is a [`Head`] and then the record area.
+    pub fn new(half: &'a mut [u64]) -> Self {
+        let (head, words) = half.split_at_mut(HEAD_WORDS);
+        Self { head: bytemuck::from_bytes_mut(bytemuck::cast_slice_mut(head)), words }
+    }
+
+    /// Notes a sample of `identity` at time `now`. `ids` is asked for the pid and tid of a new one.
+    #[inline(always)]
+    pub fn enter(
+        &mut self,
+        identity: &Identity,
+        now: u64,
+        ids: impl FnOnce() -> (u32, u32),
+    ) -> Option<ContextRef> {
+        let key: &[u64; IDENTITY_WORDS] = bytemuck::cast_ref(identity);
+        let shape = shape(Kind::Context, ContextRef(0), IDENTITY_WORDS);
+        // Most samples come from the thread that gave the one before.
+        let mut at = self.head.last_context as usize;
+        if !self.holds(at, shape, Kind::Context, key) {
+            at = self.find_or_append(Kind::Context, ContextRef(0), key)?;
+            self.head.last_context = at as u32;
+        }
+        let record = self.window(at)?;
+        if record[0] < ONE_SAMPLE {
+            let (pid, tid) = ids();
+            record[0] += ONE_SAMPLE;
+            record[1] = now;
+            record[3] = u64::from(tid) << 32 | u64::from(pid);
+        }
+        record[2] = now;
+        Some(ContextRef(at as u16))
+    }
+
+    /// Counts one sample under `key`, and adds `values` to its sums. `None` means a full log.
+    #[inline(always)]
+    pub fn fold(
+        &mut self,
+        kind: Kind,
+        context: ContextRef,
+        key: &[u64],
+        values: &[u64],
+    ) -> Option<()> {
+        let at = self.find_or_append(kind, context, key)?;
+        let record = self.window(at)?;
+        record[0] += ONE_SAMPLE;
+        for (sum, value) in record[1..].iter_mut().zip(values) {
+            *sum = sum.wrapping_add(*value);
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    pub fn is_half_full(&self) -> bool {
+        self.head.used_words as usize >= self.words.len() / 2
+    }
+
+    #[inline(always)]
+    fn find_or_append(&mut self, kind: Kind, context: ContextRef, key: &[u64]) -> Option<usize> {
+        let shape = shape(kind, context, key.len());
+        let mix = |hash: u64, word: &u64| (hash.rotate_left(26) ^ word).wrapping_mul(MIX);
+        let slot = (key.iter().fold(u64::from(shape), mix) >> (64 - INDEX_BITS)) as usize;
+        let known = usize::from(self.head.index[slot]);
+        if self.holds(known, shape, kind, key) {
+            return Some(known);
+        }
+        let at = self.head.used_words as usize;
+        let key_start = 1 + kind.value_words();
+        let record = self.window(at)?;
+        record[0] = u64::from(shape);
+        record[1..key_start].iter_mut().for_each(|sum| store(sum, 0));
+        record[key_start..].iter_mut().zip(key).for_each(|(word, key)| store(word, *key));
+        self.head.used_words += (key_start + key.len()) as u32;
+        self.head.index[slot] = at as u16;
+        Some(at)
+    }
+
+    /// Whether the record at `at` has this key and room for another sample.
+    #[inline(always)]
+    fn holds(&mut self, at: usize, shape: u32, kind: Kind, key: &[u64]) -> bool {
+        // An unused index slot points at position 0, which holds a stale record while the log is empty.
+        if self.head.used_words == 0 {
+            return false;
+        }
+        let Some(record) = self.window(at) else { return false };
+        record[0] as u32 == shape
+            && record[0] >> 32 != u64::from(u32::MAX)
+            && record[1 + kind.value_words()..].iter().zip(key).all(|(stored, word)| stored == word)
+    }
+
+    #[inline(always)]
+    fn window(&mut self, at: usize) -> Option<&mut Window> {
+        let last_start = opaque(self.words.len().checked_sub(MAX_RECORD_WORDS)?);
+        let at = opaque(at);
+        if at > last_start {
+            return None;
+        }
+        // SAFETY: `at + MAX_RECORD_WORDS` is within `words`. `get_mut` would test that sum, from
+        // which the verifier of Linux 6.1 learns nothing about `at`.
+        Some(unsafe { &mut *self.words.as_mut_ptr().add(at).cast::<Window>() })
+    }
+
+    /// The records, in the order of their first samples; a context precedes its records.
+    pub fn records(&self) -> Records<'_> {
+        let used = (self.head.used_words as usize).min(self.words.len());
+        Records { rest: &self.words[..used], at: 0 }
+    }
+
+    pub fn clear(&mut self) {
+        bytemuck::write_zeroes(self.head);
+    }
+}
+
+/// A plain store that LLVM cannot turn into a call to BPF's byte-by-byte `memcpy`.
+#[inline(always)]
+fn store(word: &mut u64, value: u64) {
+    // SAFETY: a reference is valid for writes.
+    unsafe { core::ptr::write_volatile(word, value) }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Record<'a> {
+    Context { at: ContextRef, identity: &'a Identity, presence: &'a Presence },
+    Samples { kind: Kind, context: ContextRef, count: u32, values: &'a [u64], key: &'a [u64] },
+}
+
+/// Reads a half. It stops at the first word that is not a record.
+#[derive(Clone)]
+pub struct Records<'a> {
+    rest: &'a [u64],
+    at: usize,
+}
+
+impl<'a> Iterator for Records<'a> {
+    type Item = Record<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Record<'a>> {
+        let tag = *self.rest.first()?;
+        let kind = Kind::from_bits(tag >> 13 & 7)?;
+        let (record, rest) = self.rest.split_at_checked(tag as usize & 0x1fff)?;
+        let (values, key) = record.get(1..)?.split_at_checked(kind.value_words())?;
+        let at = ContextRef(self.at as u16);
+        (self.rest, self.at) = (rest, self.at + record.len());
+        Some(match kind {
+            Kind::Context => Record::Context {
+                at,
+                identity: bytemuck::try_from_bytes(bytemuck::cast_slice(key)).ok()?,
+                presence: bytemuck::from_bytes(bytemuck::cast_slice(values)),
+            },
+            _ => {
+                let (context, count) = (ContextRef((tag >> 16) as u16), (tag >> 32) as u32);
+                Record::Samples { kind, context, count, values, key }
+            }
+        })
+    }
+}

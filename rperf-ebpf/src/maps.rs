@@ -1,0 +1,25 @@
+//! The memory shared with user space. The loader sets the sizes.
+
+use aya_ebpf::bindings::BPF_F_MMAPABLE;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, RingBuf};
+use rperf_common::config::{ANSWER_BYTES, Config};
+
+#[unsafe(no_mangle)]
+// SAFETY: `Config` is plain integers.
+pub static CONFIG: Config = unsafe { core::mem::zeroed() };
+
+/// For each possible CPU, its index in [`REGIONS`]; out of range if it has none.
+#[map]
+pub static SLOTS: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+/// For each CPU in use, a `CpuState` and the two halves of its log.
+#[map]
+pub static REGIONS: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+/// Wakes user space. What is written to it means nothing.
+#[map]
+pub static DOORBELL: RingBuf = RingBuf::with_byte_size(4096, 0);
+
+#[map]
+pub static ANSWER: Array<[u8; ANSWER_BYTES]> = Array::with_max_entries(1, BPF_F_MMAPABLE);

@@ -1,0 +1,107 @@
+//! The program that runs on every sample.
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::bindings::BPF_RB_FORCE_WAKEUP;
+use aya_ebpf::helpers::generated::{bpf_get_smp_processor_id, bpf_ktime_get_ns};
+use aya_ebpf::macros::perf_event;
+use aya_ebpf::programs::PerfEventContext;
+use rperf_common::config::{ANY_UID, MAX_EVENTS};
+use rperf_common::cpu_state::CpuState;
+use rperf_common::fold_log::{HEAD_WORDS, Kind, Log};
+
+use crate::kernel::{read_field, read_word};
+use crate::maps::{DOORBELL, REGIONS, SLOTS};
+use crate::registers;
+use crate::task::Task;
+
+/// The program times one run in this many.
+const TIMED_RUNS: u64 = 64;
+const WOKEN_FOR_NEWS: u32 = 1;
+const WOKEN_FOR_SPACE: u32 = 2;
+
+/// Returns 0, so that the kernel writes no sample to a perf ring.
+#[perf_event]
+fn rperf_sample(context: PerfEventContext) -> u32 {
+    // SAFETY: the helper takes nothing.
+    let cpu = unsafe { bpf_get_smp_processor_id() };
+    let Some(region) = SLOTS.get(cpu).and_then(|&slot| REGIONS.get_ptr_mut(slot as u32)) else {
+        return 0;
+    };
+    // SAFETY: a region starts with a `CpuState`, which is all atomics.
+    let state = unsafe { &*region.cast::<CpuState>() };
+    let log_words = config!(log_words) as usize;
+    let half = size_of::<CpuState>() / 8 + state.enter() * (HEAD_WORDS + log_words);
+    // SAFETY: the loader sized the region for two such halves. This one is ours until `leave`:
+    // user space keeps out, and the kernel never nests perf_event programs on a CPU.
+    let mut log = unsafe {
+        Log {
+            head: &mut *region.add(half).cast(),
+            words: core::slice::from_raw_parts_mut(region.add(half + HEAD_WORDS), log_words),
+        }
+    };
+    count(&context, state, &mut log);
+    state.leave();
+    0
+}
+
+#[inline(always)]
+fn count(context: &PerfEventContext, state: &CpuState, log: &mut Log) {
+    let event = config!(event) as usize % MAX_EVENTS;
+    let period = registers::period(context);
+    log.head.tallies[event].runs += 1;
+    log.head.tallies[event].period += period;
+    if config!(uid) != ANY_UID && context.uid() != config!(uid) {
+        log.head.tallies[event].filtered += 1;
+        return;
+    }
+
+    let now = clock();
+    let task = Task::current();
+    let side_band_position = read_word(state.side_band_address.get());
+    let identity = task.identity(side_band_position as u32, root_event(context));
+    let mut has_news = side_band_position != state.side_band_read.get();
+    let thread = log.enter(&identity, now, || {
+        has_news |= state.is_new_image(identity.image);
+        task.ids()
+    });
+    let address = registers::instruction_pointer(context);
+    if thread.and_then(|thread| log.fold(Kind::Address, thread, &[address], &[period])).is_none() {
+        log.head.tallies[event].lost += 1;
+    }
+
+    log.head.has_news |= u32::from(has_news);
+    if log.is_half_full() {
+        wake(log, WOKEN_FOR_SPACE);
+    } else if log.head.has_news != 0 && now >= state.quiet_until.get() {
+        wake(log, WOKEN_FOR_NEWS);
+    }
+    if (now >> 4).is_multiple_of(TIMED_RUNS) {
+        log.head.run_nanoseconds += (clock() - now) * TIMED_RUNS;
+    }
+}
+
+/// Rings once for each reason and half. If another CPU holds the ring, the next sample tries again.
+#[inline(always)]
+fn wake(log: &mut Log, reason: u32) {
+    if log.head.woken_for & reason == 0
+        && DOORBELL.output::<u64>(0, BPF_RB_FORCE_WAKEUP.into()).is_ok()
+    {
+        log.head.woken_for |= reason;
+    }
+}
+
+#[inline(always)]
+fn root_event(context: &PerfEventContext) -> u64 {
+    if config!(tell_roots_apart) == 0 {
+        return 0;
+    }
+    let event = read_field(context.as_ptr() as u64, config!(offsets.context_event));
+    let parent = read_field(event, config!(offsets.event_parent));
+    read_field(if parent == 0 { event } else { parent }, config!(offsets.event_id))
+}
+
+#[inline(always)]
+fn clock() -> u64 {
+    // SAFETY: the helper takes nothing.
+    unsafe { bpf_ktime_get_ns() }
+}

@@ -1,0 +1,3 @@
+//! The rperf profiler. This library serves the `rperf` command and has no stable interface.
+
+pub mod error;
