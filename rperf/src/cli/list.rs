@@ -111,3 +111,35 @@ fn write_events(events: &[Listed], machine: &Machine, out: &mut impl Write) -> R
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::machine::fixture::Sysfs;
+
+    fn list(sysfs: &Sysfs, filters: &[&str], json: bool) -> String {
+        let filters = filters.iter().map(|&filter| filter.into()).collect();
+        let mut out = Vec::new();
+        run(Args { filters, json }, &sysfs.read(), &mut out).unwrap();
+        String::from_utf8(out).unwrap()
+    }
+
+    #[test]
+    fn a_hybrid_machine_says_which_pmus_have_each_event() {
+        let lake = Sysfs::alder_lake().cpu_file("online", "0-22");
+        let types = "Core types:\n  cpu_core  CPUs 0-15\n  cpu_atom  CPUs 16-23 (23 offline)\n";
+        assert!(list(&lake, &[], false).starts_with(types));
+        let events = "Core PMU events:\n  mem-loads  cpu_core, cpu_atom\n  slots      cpu_core\n\n";
+        assert_eq!(list(&lake, &["SLOTS", "mem*ds"], false), events);
+    }
+
+    #[test]
+    fn a_machine_without_a_pmu_lists_only_software_events() {
+        let guest = Sysfs::with_cpus("0-1");
+        let document: serde_json::Value = serde_json::from_str(&list(&guest, &[], true)).unwrap();
+        assert_eq!(document["core_types"], json!([{"name": "cpu", "cpus": [0, 1]}]));
+        let events = document["events"].as_array().unwrap();
+        assert_eq!(events[0]["name"], "cpu-clock");
+        assert!(events.iter().all(|event| event["kind"] == "software"));
+    }
+}

@@ -7,12 +7,16 @@ mod core_type;
 mod cpu_set;
 mod encode;
 mod event;
+#[cfg(test)]
+pub(crate) mod fixture;
 mod generic;
 mod names;
 mod pmu;
 mod resolve;
 mod syntax;
 mod sysfs;
+#[cfg(test)]
+mod tests;
 
 use std::path::{Path, PathBuf};
 
