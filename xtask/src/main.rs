@@ -1,6 +1,10 @@
 //! Developer chores. CI calls the same verbs.
 
+mod bench;
 mod ebpf;
+mod lint;
+mod run;
+mod test;
 mod tools;
 
 use std::path::{Path, PathBuf};
@@ -12,6 +16,14 @@ use xshell::Shell;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Chore {
+    /// Build rperf and run it, with sudo only for the run
+    Run(run::Options),
+    /// Run the linters and every test, installing what they need
+    Test,
+    /// Run the formatters' checks, the linters and the type checkers
+    Lint,
+    /// Measure rperf's cost beside perf's and bpftrace's
+    Bench(bench::Options),
     /// Regenerate the committed BPF object
     BuildEbpf,
 }
@@ -20,6 +32,10 @@ fn main() -> Result<()> {
     let shell = Shell::new()?;
     shell.change_dir(workspace());
     match Chore::parse() {
+        Chore::Run(options) => run::run(&shell, &options),
+        Chore::Test => test::run(&shell),
+        Chore::Lint => lint::run(&shell),
+        Chore::Bench(options) => bench::run(&shell, &options),
         Chore::BuildEbpf => ebpf::build(&shell),
     }
 }

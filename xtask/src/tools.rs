@@ -107,3 +107,43 @@ pub fn cargo_with_std_source(shell: &Shell) -> Result<Cmd<'_>> {
         .env("RUSTC_BOOTSTRAP", "1")
         .env("__CARGO_TESTS_ONLY_SRC_ROOT", rust_source(shell)?))
 }
+
+/// Installs a Debian package, unless a program that it provides is already on the path.
+pub fn install_program(shell: &Shell, program: &str, package: &str) -> Result<()> {
+    if find(program).is_some() { Ok(()) } else { install_packages(shell, &[package]) }
+}
+
+/// A virtual environment that holds these PyPI packages.
+pub fn python_packages(shell: &Shell, packages: &[&str]) -> Result<PathBuf> {
+    install_once(shell, "python", packages, |folder| {
+        install_packages(shell, &["python3-venv"])?;
+        cmd!(shell, "python3 -m venv {folder}").run()?;
+        Ok(cmd!(shell, "{folder}/bin/pip install --quiet {packages...}").run()?)
+    })
+}
+
+/// A folder whose `node_modules` holds these npm packages.
+pub fn node_packages(shell: &Shell, packages: &[&str]) -> Result<PathBuf> {
+    install_program(shell, "npm", "npm")?;
+    install_once(shell, "node", packages, |folder| {
+        let install = cmd!(shell, "npm install --no-audit --no-fund --ignore-scripts");
+        Ok(install.arg("--prefix").arg(folder).args(packages).run()?)
+    })
+}
+
+/// Fills a folder of the cache, unless it holds exactly these packages already.
+fn install_once(
+    shell: &Shell,
+    name: &str,
+    packages: &[&str],
+    install: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
+    let folder = cache_dir().join(name);
+    let (receipt, wanted) = (folder.join("installed"), packages.join("\n"));
+    if shell.read_file(&receipt).ok().as_ref() != Some(&wanted) {
+        shell.remove_path(&folder)?;
+        install(&shell.create_dir(&folder)?)?;
+        shell.write_file(receipt, wanted)?;
+    }
+    Ok(folder)
+}

@@ -1,0 +1,105 @@
+//! Measures rperf and its peers from outside, each in turn on the same work in one cgroup.
+
+mod arena;
+mod bpf;
+mod footprint;
+mod measure;
+mod report;
+mod scenarios;
+mod terminal;
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::builder::PossibleValuesParser;
+use clap::value_parser;
+use xshell::Shell;
+
+use self::arena::Arena;
+use self::measure::Outcome;
+use self::scenarios::{Program, SCENARIOS};
+use crate::{run, tools};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The scenarios to run [default: all]
+    #[arg(value_name = "SCENARIO", value_parser = PossibleValuesParser::new(SCENARIOS.iter().map(|scenario| scenario.name)))]
+    scenarios: Vec<String>,
+    /// How long each tool runs
+    #[arg(long, default_value_t = 60, value_parser = value_parser!(u64).range(3..=86_400))]
+    seconds: u64,
+    /// Measure this rperf instead of building one
+    #[arg(long, value_name = "FILE")]
+    rperf: Option<PathBuf>,
+    /// The command that runs perf, which may be several words
+    #[arg(long, value_name = "COMMAND", env = "RPERF_PEER_PERF", default_value = "perf")]
+    perf: String,
+    /// The command that runs bpftrace, which may be several words
+    #[arg(long, value_name = "COMMAND", env = "RPERF_PEER_BPFTRACE", default_value = "bpftrace")]
+    bpftrace: String,
+}
+
+pub fn run(shell: &Shell, options: &Options) -> Result<()> {
+    tools::install_program(shell, "node", "nodejs")?;
+    tools::install_program(shell, "python3", "python3")?;
+    tools::install_program(shell, "gcc", "build-essential")?;
+    let rperf = match &options.rperf {
+        Some(given) => given.canonicalize().with_context(|| format!("{}", given.display()))?,
+        None => run::build_release(shell)?,
+    };
+    if !rustix::process::geteuid().is_root() {
+        let Options { scenarios, seconds, perf, bpftrace, .. } = options;
+        let again = tools::as_root(shell, "env").arg(format!("PATH={}", env::var("PATH")?));
+        let again = again.arg(env::current_exe()?).arg("bench").args(scenarios);
+        let again = again.args(["--perf", perf, "--bpftrace", bpftrace, "--rperf"]).arg(rperf);
+        return Ok(again.arg(format!("--seconds={seconds}")).quiet().run()?);
+    }
+
+    let command = |program| {
+        let mut words = match program {
+            Program::Rperf => return Command::new(&rperf),
+            Program::Perf => options.perf.split_whitespace(),
+            Program::Bpftrace => options.bpftrace.split_whitespace(),
+        };
+        let mut command = Command::new(words.next().unwrap_or_default());
+        command.args(words);
+        command
+    };
+    // Asking also lets a wrapper unpack its program before the clock runs.
+    let versions = [Program::Rperf, Program::Perf, Program::Bpftrace].map(|program| {
+        let output = command(program).arg("--version").output().ok()?;
+        output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    });
+    ensure!(versions[Program::Rperf as usize].is_some(), "{} --version failed", rperf.display());
+    report::print_preamble(versions.iter().flatten(), options.seconds)?;
+
+    let _statistics = bpf::enable_statistics()?;
+    let arena = Arena::create()?;
+    let duration = Duration::from_secs(options.seconds);
+    let mut failures = 0;
+    let is_chosen = |name| options.scenarios.is_empty() || options.scenarios.contains(&name);
+    for scenario in SCENARIOS.iter().filter(|scenario| is_chosen(scenario.name.to_owned())) {
+        eprintln!("{}: no profiler", scenario.name);
+        let baseline = measure::baseline(&arena, &scenario.workload, duration)?;
+        let mut rows = Vec::new();
+        for tool in scenario.tools {
+            eprintln!("{}: {}", scenario.name, tool.label);
+            let outcome = if versions[tool.program as usize].is_none() {
+                Outcome::Missing
+            } else {
+                measure::tool(&arena, &scenario.workload, tool, command(tool.program), duration)?
+            };
+            if let Outcome::Failed { why, last_words } = &outcome {
+                eprintln!("{} {why}. Its last words:\n{last_words}", tool.label);
+                failures += usize::from(tool.program == Program::Rperf);
+            }
+            rows.push((tool, outcome));
+        }
+        print!("{}", report::Report { scenario, baseline, rows });
+    }
+    ensure!(failures == 0, "rperf failed in {failures} runs");
+    Ok(())
+}

@@ -1,0 +1,126 @@
+//! What the benchmark runs, and what it hopes to see.
+
+pub struct Scenario {
+    pub name: &'static str,
+    pub title: &'static str,
+    pub workload: Workload,
+    pub tools: &'static [Tool],
+    /// The label of the tool that ratios are to.
+    pub reference: &'static str,
+    pub targets: &'static [Target],
+}
+
+pub struct Workload {
+    /// Commands, run from `bench/` and dealt out until every CPU has one. Each writes a byte to
+    /// standard output for each unit of work.
+    pub workers: &'static [&'static [&'static str]],
+    /// A profile of this workload shows at least one of these.
+    pub names: &'static [&'static str],
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Program {
+    Rperf,
+    Perf,
+    Bpftrace,
+}
+
+pub struct Tool {
+    pub label: &'static str,
+    pub program: Program,
+    /// Joined into one list. `{cgroup}` becomes the cgroup's name, and `{cgroup_id}` its id.
+    pub arguments: &'static [&'static [&'static str]],
+    pub shows_rows: bool,
+}
+
+/// A goal for the tool with this label.
+pub struct Target(pub &'static str, pub Goal);
+
+pub enum Goal {
+    /// The reference uses at least this many times the CPU.
+    TimesLessCpu(f64),
+    /// Peak RSS plus kernel memory is at most this share of the reference's peak RSS.
+    MemoryShare(f64),
+    BpfNanoseconds(f64),
+    FirstRowsMilliseconds(f64),
+    /// CPU with BPF time, and memory, each exceed another tool's by at most this percentage.
+    PercentAbove(&'static str, f64),
+    /// Of one CPU, start-up included.
+    PercentOfCpu(f64),
+}
+
+const SAMPLING: &[&str] = &["-e", "cpu-clock", "-F", "4000", "-G", "{cgroup}"];
+const TEXT_TOP: &[&str] = &["top", "--stdio", "-d", "2", "-E", "40"];
+const BPFTRACE_TOP: &str = "
+    config = { max_map_keys = 32768 }
+    profile:hz:4000 /cgroup == {cgroup_id}/ { @[comm, kstack(1), ustack(1)] = count(); }
+    interval:s:2 { print(@, 40); clear(@); }";
+
+const fn top(
+    label: &'static str,
+    program: Program,
+    arguments: &'static [&'static [&'static str]],
+) -> Tool {
+    Tool { label, program, arguments, shows_rows: true }
+}
+
+const TEXT: Tool = top("rperf top --stdio", Program::Rperf, &[TEXT_TOP, SAMPLING]);
+const TUI: Tool = top("rperf top (TUI)", Program::Rperf, &[&["top", "-d", "2"], SAMPLING]);
+const SPLIT: Tool = top(
+    "rperf top --stdio, two core types",
+    Program::Rperf,
+    &[TEXT_TOP, SAMPLING, &["--core-type", "a=0", "--core-type", "b=1"]],
+);
+const PERF_TOP: Tool = top("perf top --stdio", Program::Perf, &[TEXT_TOP, SAMPLING]);
+const BPFTRACE: Tool = top("bpftrace", Program::Bpftrace, &[&["-e", BPFTRACE_TOP]]);
+const PERF_RECORD: Tool = Tool {
+    label: "perf record",
+    program: Program::Perf,
+    // perf record takes a cgroup only beside -a. Build ids are work for the report, so skip them.
+    arguments: &[&["record", "-a", "--no-buildid", "--no-buildid-cache"], SAMPLING],
+    shows_rows: false,
+};
+const FLAT_PROFILERS: &[Tool] = &[TEXT, SPLIT, TUI, PERF_TOP, PERF_RECORD, BPFTRACE];
+
+const fn busy_targets(times_less_cpu: f64, memory_share: f64) -> [Target; 5] {
+    [
+        Target(TEXT.label, Goal::TimesLessCpu(times_less_cpu)),
+        Target(TEXT.label, Goal::MemoryShare(memory_share)),
+        Target(TEXT.label, Goal::BpfNanoseconds(300.0)),
+        Target(TUI.label, Goal::FirstRowsMilliseconds(500.0)),
+        Target(SPLIT.label, Goal::PercentAbove(TEXT.label, 5.0)),
+    ]
+}
+
+pub const SCENARIOS: &[Scenario] = &[
+    Scenario {
+        name: "services",
+        title: "Long-running programs (python, node)",
+        workload: Workload {
+            workers: &[&["python3", "service.py"], &["node", "service.mjs"]],
+            names: &["python", "node"],
+        },
+        tools: FLAT_PROFILERS,
+        reference: PERF_TOP.label,
+        targets: &busy_targets(10.0, 0.5),
+    },
+    Scenario {
+        name: "compilers",
+        title: "A storm of short compiler runs",
+        workload: Workload { workers: &[&["sh", "compile.sh"]], names: &["cc1"] },
+        tools: FLAT_PROFILERS,
+        reference: PERF_TOP.label,
+        targets: &busy_targets(5.0, 1.0),
+    },
+    Scenario {
+        name: "idle",
+        title: "An idle cgroup",
+        workload: Workload { workers: &[&["sleep", "infinity"]], names: &[] },
+        tools: &[TEXT, TUI, PERF_TOP],
+        reference: PERF_TOP.label,
+        targets: &[
+            Target(TEXT.label, Goal::PercentOfCpu(0.1)),
+            Target(TUI.label, Goal::PercentOfCpu(0.1)),
+        ],
+    },
+];

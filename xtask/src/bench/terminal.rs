@@ -1,0 +1,114 @@
+//! Runs a tool on a terminal that stays open and is always read. perf top spins at end of input.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::mem::MaybeUninit;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use rustix::process::{self, Pid, Signal};
+use rustix::pty::{self, OpenptFlags};
+use rustix::termios::{Winsize, tcsetwinsize};
+
+const SIZE: Winsize = Winsize { ws_row: 50, ws_col: 160, ws_xpixel: 0, ws_ypixel: 0 };
+const TAIL_BYTES: usize = 1500;
+/// How long a tool may take to finish after Ctrl-C.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Session {
+    pub pid: Pid,
+    reader: JoinHandle<Screen>,
+}
+
+#[derive(Default)]
+pub struct Screen {
+    /// From the tool's start until it first printed one of the awaited names.
+    pub first_rows: Option<Duration>,
+    pub tail: Vec<u8>,
+}
+
+pub struct Ending {
+    /// It ran until it was interrupted, and then finished without an error.
+    pub is_clean: bool,
+    pub cpu: Duration,
+    pub peak_rss: u64,
+    pub screen: Screen,
+}
+
+impl Session {
+    pub fn start(mut command: Command, awaited: &'static [&str]) -> Result<Self> {
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let outside = pty::openpt(flags)?;
+        pty::unlockpt(&outside)?;
+        tcsetwinsize(&outside, SIZE)?;
+        let inside = pty::ioctl_tiocgptpeer(&outside, flags)?;
+        command.stdin(inside.try_clone()?).stdout(inside.try_clone()?).stderr(inside.try_clone()?);
+        let take_terminal = move || {
+            process::setsid()?;
+            process::ioctl_tiocsctty(&inside)?;
+            Ok(process::set_parent_process_death_signal(Some(Signal::KILL))?)
+        };
+        // SAFETY: the closure makes only system calls, and neither allocates nor locks.
+        unsafe { command.pre_exec(take_terminal) };
+        let start = Instant::now();
+        let pid = Pid::from_child(&command.env("TERM", "xterm-256color").spawn()?);
+        Ok(Self { pid, reader: thread::spawn(move || watch(outside.into(), awaited, start)) })
+    }
+
+    /// Interrupts the tool, and gives the kernel's account of its whole life.
+    pub fn finish(self) -> Result<Ending> {
+        let mut reaped = reap(self.pid)?;
+        let was_running = reaped.is_none();
+        if was_running {
+            process::kill_process(self.pid, Signal::INT)?;
+        }
+        let deadline = Instant::now() + PATIENCE;
+        let (status, usage) = loop {
+            match reaped {
+                Some(reaped) => break reaped,
+                None if Instant::now() > deadline => process::kill_process(self.pid, Signal::KILL)?,
+                None => {}
+            }
+            thread::sleep(Duration::from_millis(20));
+            reaped = reap(self.pid)?;
+        };
+        let time =
+            |time: libc::timeval| Duration::new(time.tv_sec as _, time.tv_usec as u32 * 1000);
+        Ok(Ending {
+            // perf record ends by raising the signal that stopped it.
+            is_clean: was_running && (status == 0 || libc::WTERMSIG(status) == libc::SIGINT),
+            cpu: time(usage.ru_utime) + time(usage.ru_stime),
+            peak_rss: usage.ru_maxrss as u64 * 1024,
+            screen: self.reader.join().expect("the reader does not panic"),
+        })
+    }
+}
+
+/// The wait status and resource usage of a child, if it has ended.
+fn reap(pid: Pid) -> io::Result<Option<(i32, libc::rusage)>> {
+    let (mut status, mut usage) = (0, MaybeUninit::uninit());
+    // SAFETY: both pointers are valid for writes of their types.
+    match unsafe { libc::wait4(pid.as_raw_pid(), &mut status, libc::WNOHANG, usage.as_mut_ptr()) } {
+        -1 => Err(io::Error::last_os_error()),
+        0 => Ok(None),
+        // SAFETY: wait4 fills the usage when it returns a pid.
+        _ => Ok(Some((status, unsafe { usage.assume_init() }))),
+    }
+}
+
+fn watch(mut terminal: File, awaited: &[&str], start: Instant) -> Screen {
+    let (mut screen, mut buffer) = (Screen::default(), [0; 4096]);
+    while let Ok(length @ 1..) = terminal.read(&mut buffer) {
+        screen.tail.extend(&buffer[..length]);
+        if screen.first_rows.is_none() {
+            let text = String::from_utf8_lossy(&screen.tail);
+            let has_rows = awaited.iter().any(|name| text.contains(name));
+            screen.first_rows = has_rows.then(|| start.elapsed());
+        }
+        screen.tail.drain(..screen.tail.len().saturating_sub(TAIL_BYTES));
+    }
+    screen
+}
