@@ -5,7 +5,7 @@ use std::env;
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::{lint, tools};
+use crate::{lint, target_dir, tools};
 
 /// What the end-to-end tests build their workloads with, and run them in.
 const PACKAGES: &[&str] =
@@ -31,7 +31,20 @@ fn test_workspace(shell: &Shell) -> Result<()> {
     Ok(test.run()?)
 }
 
-/// cargo unpacks and builds each crate that it packages, which finds files left out of them.
+/// Builds the crates as a registry would serve them, which finds any file left out of them.
 fn build_packages(shell: &Shell) -> Result<()> {
-    Ok(cmd!(shell, "cargo package --locked --allow-dirty -p rperf-common -p rperf").run()?)
+    // cargo's own check goes on using the first rperf-common that it saw of each version.
+    cmd!(shell, "cargo package --locked --allow-dirty --no-verify -p rperf-common -p rperf")
+        .run()?;
+    let _inside = shell.push_dir(target_dir().join("package"));
+    let [common, rperf] =
+        ["rperf-common", "rperf"].map(|name| format!("{name}-{}", env!("CARGO_PKG_VERSION")));
+    for package in [&common, &rperf] {
+        shell.remove_path(package)?;
+        cmd!(shell, "tar --extract --touch --file {package}.crate").run()?;
+    }
+    let patch = format!("patch.crates-io.rperf-common.path = '{common}'");
+    Ok(cmd!(shell, "cargo run --manifest-path {rperf}/Cargo.toml --target-dir build")
+        .args(["--config", &patch, "--config", "profile.dev.debug = false", "--", "--version"])
+        .run()?)
 }
