@@ -61,6 +61,10 @@ pub struct Tally {
     pub filtered: u64,
 }
 
+/// Bits of [`Head::woken_for`].
+pub const WOKEN_FOR_NEWS: u32 = 1;
+pub const WOKEN_FOR_SPACE: u32 = 2;
+
 /// The start of each half. All zeros is an empty log.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

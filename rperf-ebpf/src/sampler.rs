@@ -7,7 +7,7 @@ use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
 use rperf_common::config::{ANY_UID, MAX_EVENTS};
 use rperf_common::cpu_state::CpuState;
-use rperf_common::fold_log::{HEAD_WORDS, Kind, Log};
+use rperf_common::fold_log::{HEAD_WORDS, Kind, Log, WOKEN_FOR_NEWS, WOKEN_FOR_SPACE};
 
 use crate::kernel::{read_field, read_word};
 use crate::maps::{DOORBELL, REGIONS, SLOTS};
@@ -16,8 +16,6 @@ use crate::task::Task;
 
 /// The program times one run in this many.
 const TIMED_RUNS: u64 = 64;
-const WOKEN_FOR_NEWS: u32 = 1;
-const WOKEN_FOR_SPACE: u32 = 2;
 
 /// Returns 0, so that the kernel writes no sample to a perf ring.
 #[perf_event]

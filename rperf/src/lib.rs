@@ -2,3 +2,8 @@
 
 pub mod error;
 pub mod machine;
+pub mod collect;
+pub mod normalise;
+pub mod profile;
+pub mod symbols;
+pub mod sys;

@@ -1,0 +1,128 @@
+//! Settles which events are sampled, in which form and how often, by asking the kernel.
+
+use anyhow::Result;
+use rperf_common::config::MAX_EVENTS;
+
+use super::plan::{Plan, Scope};
+use super::explain;
+use crate::machine::{Encoding, Event, Machine, Rate};
+use crate::profile::{CoreTypeInfo, EventInfo, EventPart, Layout};
+use crate::sys::perf::{self, Attr, PerfEvent, Subject};
+use crate::usage;
+
+const DEFAULT_HERTZ: u64 = 4000;
+/// The kernel's clock events fire no more often than this, whatever period they report.
+const SHORTEST_CLOCK_PERIOD: u64 = 10_000;
+
+/// An event as it will be opened: one set of attributes for each of its encodings.
+pub struct Chosen {
+    pub event: Event,
+    pub rate: Rate,
+    pub attrs: Vec<Attr>,
+}
+
+pub fn choose(plan: &Plan, notes: &mut Vec<String>) -> Result<Vec<Chosen>> {
+    let with_rate = |events: Vec<Event>, hertz, notes: &mut Vec<String>| -> Result<Vec<Chosen>> {
+        let each = |event: Event| {
+            let rate = allowed_rate(&event, event.rate.or(plan.rate).unwrap_or(Rate::Frequency(hertz)), notes);
+            try_encodings(event, rate, plan)
+        };
+        events.into_iter().map(each).collect()
+    };
+    if plan.events.len() > MAX_EVENTS {
+        return Err(usage!("{} events are too many; rperf samples at most {MAX_EVENTS} at once", plan.events.len()));
+    }
+    if !plan.events.is_empty() {
+        return with_rate(plan.events.clone(), DEFAULT_HERTZ, notes);
+    }
+    let named = |names: &str| plan.machine.events(&[names.to_owned()]);
+    // Cycles alone cannot tell a slow loop from a loop on a slow core.
+    let (names, hertz) =
+        if plan.machine.core_types.len() > 1 { ("cycles,instructions", DEFAULT_HERTZ / 2) } else { ("cycles", DEFAULT_HERTZ) };
+    let hardware = plan.machine.has_core_pmu().then(|| with_rate(named(names)?, hertz, notes));
+    hardware.and_then(Result::ok).map(Ok).unwrap_or_else(|| {
+        notes.push("no hardware PMU: sampling cpu-clock, not cycles".to_owned());
+        with_rate(named("cpu-clock")?, DEFAULT_HERTZ, notes)
+    })
+}
+
+fn allowed_rate(event: &Event, rate: Rate, notes: &mut Vec<String>) -> Rate {
+    let limit = explain::sysctl("perf_event_max_sample_rate").map_or(u64::MAX, |limit| limit as u64);
+    match rate {
+        Rate::Frequency(hertz) if hertz > limit => {
+            notes.push(format!("sampling at {limit} Hz, the most that kernel.perf_event_max_sample_rate allows"));
+            Rate::Frequency(limit)
+        }
+        Rate::Period(period) if event.is_clock && period < SHORTEST_CLOCK_PERIOD => {
+            notes.push(format!("sampling {} every {SHORTEST_CLOCK_PERIOD} ns, its shortest period", event.name));
+            Rate::Period(SHORTEST_CLOCK_PERIOD)
+        }
+        _ => rate,
+    }
+}
+
+/// Keeps the encodings that the kernel accepts: a generic event can be missing on one core type.
+fn try_encodings(mut event: Event, rate: Rate, plan: &Plan) -> Result<Chosen> {
+    let (mut attrs, mut refusal) = (Vec::new(), None);
+    for encoding in std::mem::take(&mut event.encodings) {
+        match accepted_attr(&event, &encoding, rate, plan) {
+            Ok(attr) => {
+                attrs.push(attr);
+                event.encodings.push(encoding);
+            }
+            Err(error) if explain::is_unsupported(&error) => refusal = Some(error),
+            Err(error) => return Err(explain::event(&event.name, &error)),
+        }
+    }
+    match refusal {
+        Some(error) if attrs.is_empty() => Err(explain::event(&event.name, &error)),
+        _ => Ok(Chosen { event, rate, attrs }),
+    }
+}
+
+fn accepted_attr(event: &Event, encoding: &Encoding, rate: Rate, plan: &Plan) -> std::io::Result<Attr> {
+    let mut attr = perf::attr(encoding, &event.modifiers);
+    match rate {
+        Rate::Period(period) => attr.sample_period = period,
+        Rate::Frequency(hertz) => {
+            attr.set_freq(1);
+            attr.sample_freq = hertz;
+        }
+    }
+    // Keeps Intel's large PEBS off, which would deliver samples without running the program.
+    attr.wakeup_events = 1;
+    let cpu = plan.machine.online.iter().find(|&cpu| encoding.cpus.as_ref().is_none_or(|cpus| cpus.contains(cpu)));
+    if event.is_software || cpu.is_none() {
+        return Ok(attr);
+    }
+    let follows_tasks = matches!(plan.target.scope, Scope::Command | Scope::Tasks { .. });
+    let subject = if follows_tasks { Subject::Thread(0) } else { Subject::Everyone };
+    loop {
+        match PerfEvent::open(&attr, subject, cpu, None) {
+            Err(_) if event.modifiers.max_precise && attr.precise_ip() > 0 => attr.set_precise_ip(attr.precise_ip() - 1),
+            result => return result.map(|_| attr),
+        }
+    }
+}
+
+pub fn layout(machine: &Machine, chosen: &[Chosen]) -> Layout {
+    let event = |chosen: &Chosen| {
+        let part = |core_type| chosen.event.name_on(core_type).map(|name| EventPart { name, ..EventPart::default() });
+        EventInfo {
+            name: chosen.event.name.clone(),
+            is_clock: chosen.event.is_clock,
+            rate: Some(chosen.rate),
+            parts: machine.core_types.iter().map(part).collect(),
+        }
+    };
+    let core_types = machine.core_types.iter().map(|core_type| CoreTypeInfo {
+        name: core_type.name.clone(),
+        cpus: core_type.cpus.intersection(&machine.online).to_string(),
+    });
+    Layout {
+        arch: std::env::consts::ARCH.replace("powerpc64", "ppc64le"),
+        core_types: core_types.collect(),
+        events: chosen.iter().map(event).collect(),
+        has_stacks: false,
+    }
+}

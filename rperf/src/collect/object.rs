@@ -1,0 +1,84 @@
+//! The compiled BPF object: its shared maps, and instances of its programs.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+
+use anyhow::{Context, Result};
+use aya_obj::generated::bpf_prog_type;
+use aya_obj::{EbpfSectionKind, Object, ProgramSection};
+use rperf_common::config::Config;
+
+use super::explain;
+use crate::sys::bpf;
+
+/// The ELF parser needs its input aligned.
+#[repr(align(8))]
+struct Aligned<T: ?Sized>(T);
+
+static OBJECT: &Aligned<[u8]> = &Aligned(*include_bytes!("../../bpf/rperf.bpf.o"));
+
+/// The number of entries and the size of each, for a map that is sized at run time.
+pub struct MapSize {
+    pub name: &'static str,
+    pub entries: usize,
+    pub value_bytes: usize,
+}
+
+pub struct BpfObject {
+    object: Object,
+    maps: HashMap<String, OwnedFd>,
+    map_bytes: usize,
+}
+
+impl BpfObject {
+    /// Creates the maps that all instances share.
+    pub fn open(sizes: &[MapSize]) -> Result<Self> {
+        let mut object = Object::parse(&OBJECT.0).context("the built-in BPF object is damaged")?;
+        let (mut maps, mut map_bytes) = (HashMap::new(), 0);
+        for (name, map) in object.maps.iter_mut().filter(|(_, map)| map.section_kind() != EbpfSectionKind::Rodata) {
+            if let Some(size) = sizes.iter().find(|size| size.name == name) {
+                map.set_max_entries(size.entries as u32);
+                map.set_value_size(size.value_bytes as u32);
+            }
+            let page = rustix::param::page_size();
+            if name == "DOORBELL" {
+                map.set_max_entries(page as u32);
+            }
+            let created = bpf::create_map(&format!("rperf_{}", name.to_lowercase()), map);
+            maps.insert(name.clone(), created.map_err(|error| explain::bpf("create a BPF map", &error))?);
+            map_bytes += page + (map.max_entries() as usize * map.value_size().max(1) as usize).next_multiple_of(page);
+        }
+        Ok(Self { object, maps, map_bytes })
+    }
+
+    pub fn map(&self, name: &str) -> BorrowedFd<'_> {
+        self.maps[name].as_fd()
+    }
+
+    pub fn map_bytes(&self) -> usize {
+        self.map_bytes
+    }
+
+    /// Loads one instance of a program, with its own constants.
+    pub fn load(&self, program: &str, config: &Config) -> Result<OwnedFd> {
+        let mut object = self.object.clone();
+        object.patch_map_data(HashMap::from([("CONFIG", (bytemuck::bytes_of(config), true))]))?;
+        let definitions = std::mem::take(&mut object.maps);
+        let mut constants = HashMap::new();
+        let failed = |error: io::Error| explain::bpf("load the BPF program", &error);
+        for (name, map) in definitions.iter().filter(|(name, _)| !self.maps.contains_key(*name)) {
+            constants.insert(name, bpf::create_constants("rperf_config", map).map_err(failed)?);
+        }
+        let fd = |name| self.maps.get(name).unwrap_or_else(|| &constants[name]).as_raw_fd();
+        let code_sections = object.functions.keys().map(|(section, _)| *section).collect();
+        object.relocate_maps(definitions.iter().map(|(name, map)| (name.as_str(), fd(name), map)), &code_sections)?;
+        object.relocate_calls(&code_sections)?;
+        let program = &object.programs[program];
+        let kind = match program.section {
+            ProgramSection::PerfEvent => bpf_prog_type::BPF_PROG_TYPE_PERF_EVENT,
+            _ => bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT,
+        };
+        bpf::load_program(kind, &object.functions[&program.function_key()], &program.license).map_err(failed)
+    }
+}

@@ -1,0 +1,51 @@
+//! What to sample.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use crate::machine::{CpuSet, Event, Machine, Rate};
+use crate::normalise::Precision;
+
+pub struct Plan {
+    pub machine: Machine,
+    /// Empty for the machine's default.
+    pub events: Vec<Event>,
+    pub rate: Option<Rate>,
+    pub target: Target,
+    pub detail: Detail,
+}
+
+#[derive(Default)]
+pub struct Target {
+    pub scope: Scope,
+    /// Only these CPUs.
+    pub cpus: Option<CpuSet>,
+    /// Only this user's tasks.
+    pub uid: Option<u32>,
+    /// Started once sampling is ready; the run ends with it.
+    pub command: Option<Command>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Scope {
+    #[default]
+    Machine,
+    /// The command and its descendants.
+    Command,
+    /// Processes, with their present and future threads and descendants; and single threads.
+    Tasks { pids: Vec<u32>, tids: Vec<u32> },
+    Cgroups(Vec<PathBuf>),
+}
+
+/// What the profile keeps. Whatever no view will ask for costs nothing.
+#[derive(Clone, Copy, Debug)]
+pub struct Detail {
+    pub precision: Precision,
+    pub threads: bool,
+    pub cpus: bool,
+    pub cgroups: bool,
+}
+
+impl Detail {
+    pub const EVERYTHING: Self = Self { precision: Precision::Instruction, threads: true, cpus: true, cgroups: true };
+}

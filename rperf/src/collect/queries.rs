@@ -1,0 +1,125 @@
+//! Questions that rperf puts to the kernel through its two query programs.
+
+use std::ffi::CStr;
+use std::io::{BufRead, BufReader};
+use std::os::fd::{AsFd, OwnedFd, RawFd};
+
+use anyhow::{Context, Result};
+use memmap2::MmapMut;
+use rperf_common::config::{ANSWER_BYTES, Config};
+
+use super::btf::Btf;
+use super::object::BpfObject;
+use crate::symbols::{Symbol, Symbols};
+use crate::sys::{bpf, regions};
+
+struct Query {
+    program: OwnedFd,
+    answer: MmapMut,
+}
+
+impl Query {
+    fn load(object: &BpfObject, program: &str) -> Result<Self> {
+        let answer = regions::map_private_array(object.map("ANSWER"), ANSWER_BYTES)?;
+        Ok(Self { program: object.load(program, &Config::default())?, answer })
+    }
+
+    fn ask(&self, argument: u64) -> std::io::Result<&[u8]> {
+        bpf::run(self.program.as_fd(), &[argument]).map(|()| &*self.answer)
+    }
+}
+
+/// Follows pointers from rperf's own task.
+pub struct Peek {
+    query: Query,
+    pub btf: Btf,
+}
+
+impl Peek {
+    pub fn load(object: &BpfObject) -> Result<Self> {
+        Ok(Self { query: Query::load(object, "rperf_peek")?, btf: Btf::of_kernel()? })
+    }
+
+    fn word(&self, address: u64) -> Result<u64> {
+        Ok(bytemuck::pod_read_unaligned(&self.query.ask(address).context("cannot run a BPF program")?[..8]))
+    }
+
+    fn follow(&mut self, start: u64, fields: &[&str]) -> Result<u64> {
+        fields.iter().try_fold(start, |base, field| {
+            let offset = self.btf.offset(field)?;
+            self.word(base + u64::from(offset))
+        })
+    }
+
+    /// The depth and address of rperf's pid namespace.
+    pub fn pid_namespace(&mut self) -> Result<(u32, u64)> {
+        let pid = self.follow(self.word(0)?, &["task_struct.thread_pid"])?;
+        let level = self.follow(pid, &["pid.level"])? as u32;
+        let upid = pid + u64::from(self.btf.offset("pid.numbers")? + 16 * level);
+        Ok((level, self.word(upid + 8)?))
+    }
+
+    /// For each of these perf events, the address of its ring's write position.
+    pub fn ring_positions(&mut self, events: impl Iterator<Item = RawFd>) -> Result<Vec<u64>> {
+        let files = self.follow(self.word(0)?, &["task_struct.files", "files_struct.fdt", "fdtable.fd"])?;
+        let (event, ring) = (self.btf.offset("file.private_data")?, self.btf.offset("perf_event.rb")?);
+        let head = self.btf.offset("perf_buffer.head")?;
+        let position = |fd| {
+            let file = self.word(files + 8 * fd as u64)?;
+            Ok(self.word(self.word(file + u64::from(event))? + u64::from(ring))? + u64::from(head))
+        };
+        events.map(position).collect()
+    }
+}
+
+/// Asks the kernel for one name at a time. Reading all of `/proc/kallsyms` costs 45 ms and 7 MB,
+/// and would miss modules and BPF programs that are loaded later.
+pub struct KernelNames(Query);
+
+impl KernelNames {
+    pub fn load(object: &BpfObject) -> Result<Self> {
+        Query::load(object, "rperf_name").map(Self)
+    }
+
+    /// Whether the machine's policy lets this user map kernel addresses to names.
+    pub fn are_allowed() -> bool {
+        let Ok(kallsyms) = std::fs::File::open("/proc/kallsyms") else { return false };
+        let mut lines = BufReader::with_capacity(512, kallsyms).lines().map_while(Result::ok);
+        let function = lines.find(|line| line.contains(" T ") || line.contains(" t "));
+        function.is_some_and(|line| !line.trim_start_matches('0').starts_with(' '))
+    }
+}
+
+impl Symbols for KernelNames {
+    fn function_at(&self, address: u64) -> Option<Symbol> {
+        parse_name(&CStr::from_bytes_until_nul(self.0.ask(address).ok()?).ok()?.to_string_lossy(), address)
+    }
+}
+
+/// Reads `name+0xoffset/0xsize [module]`.
+fn parse_name(text: &str, address: u64) -> Option<Symbol> {
+    let (name, place) = text.split_once("+0x")?;
+    let (place, module) = place.split_once(' ').map_or((place, None), |(place, module)| (place, Some(module)));
+    let (offset, size) = place.split_once("/0x")?;
+    let start = address.checked_sub(u64::from_str_radix(offset, 16).ok()?)?;
+    let end = start.saturating_add(u64::from_str_radix(size, 16).ok()?).max(address.saturating_add(1));
+    // perf treats each BPF program as a file of its own.
+    let is_program = name.strip_prefix("bpf_prog_").and_then(|rest| rest.get(..16)).is_some_and(|tag| u64::from_str_radix(tag, 16).is_ok());
+    let module = if is_program { Some(name) } else { module };
+    Some(Symbol { name: name.to_owned(), range: start..end, module: module.map(str::to_owned) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_the_kernels_three_kinds_of_name() {
+        let parsed = |text| parse_name(text, 0x1010).map(|symbol| (symbol.name, symbol.range, symbol.module));
+        assert_eq!(parsed("bpf_prog_run+0x10/0x80"), Some(("bpf_prog_run".into(), 0x1000..0x1080, None)));
+        assert_eq!(parsed("map+0x0/0x8 [ext4]"), Some(("map".into(), 0x1010..0x1018, Some("[ext4]".into()))));
+        let program = "bpf_prog_0123456789abcdef_filter";
+        assert_eq!(parsed(&format!("{program}+0x1/0x9")).unwrap().2.unwrap(), program);
+        assert_eq!(parsed("0xffffffffc0000000"), None);
+    }
+}

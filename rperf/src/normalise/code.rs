@@ -1,0 +1,165 @@
+//! A body of code, and the way from an offset in it to a location of the profile.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::rc::Rc;
+
+use crate::profile::{Dso, Epoch, Function, Id, Location, Profile, UNKNOWN};
+use crate::symbols::{FileSymbols, Symbols};
+
+pub const KERNEL: &str = "[kernel.kallsyms]";
+
+/// How finely samples are told apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Precision {
+    /// Names are not looked up at all.
+    File,
+    Function,
+    Instruction,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct CodeInfo {
+    pub name: String,
+    pub path: String,
+    pub build_id: String,
+    pub is_kernel: bool,
+}
+
+impl CodeInfo {
+    pub fn named(name: &str) -> Self {
+        Self { name: name.to_owned(), path: name.to_owned(), ..Self::default() }
+    }
+
+    pub fn kernel(name: &str) -> Self {
+        Self { is_kernel: true, ..Self::named(name) }
+    }
+
+    pub fn generated(pid: u32) -> Self {
+        Self::named(&format!("[JIT] tid {pid}"))
+    }
+
+    pub fn file(path: &Path, build_id: &str) -> Self {
+        Self {
+            name: path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned(),
+            path: path.to_string_lossy().into_owned(),
+            build_id: build_id.to_owned(),
+            is_kernel: false,
+        }
+    }
+
+    fn function(&self, name: &str, profile: &mut Profile) -> Id<Function> {
+        let dso = Dso {
+            name: profile.name(&self.name),
+            path: profile.name(&self.path),
+            build_id: profile.name(&self.build_id),
+            is_kernel: self.is_kernel,
+        };
+        let function = Function { dso: profile.dsos.intern(dso), name: profile.name(name) };
+        profile.functions.intern(function)
+    }
+}
+
+enum Names {
+    None,
+    /// Offsets are the file's.
+    File(Rc<FileSymbols>),
+    /// Offsets are addresses, which must not reach the profile.
+    Memory(Box<dyn Symbols>),
+}
+
+#[derive(Clone, Copy)]
+struct Known {
+    end: u64,
+    function: Id<Function>,
+    /// Stands for the whole function.
+    whole: Id<Location>,
+    /// Whether other code can come to lie here.
+    is_transient: bool,
+}
+
+/// Most sampled addresses are new but lie in a function seen before, so this caches ranges.
+#[derive(Default)]
+struct Cache {
+    epoch: Option<Epoch>,
+    by_start: BTreeMap<u64, Known>,
+}
+
+pub struct Code {
+    info: CodeInfo,
+    names: Names,
+    cache: RefCell<Cache>,
+}
+
+impl Code {
+    pub fn nameless(info: CodeInfo) -> Rc<Self> {
+        Self::new(info, Names::None)
+    }
+
+    pub fn in_file(info: CodeInfo, symbols: Rc<FileSymbols>) -> Rc<Self> {
+        Self::new(info, Names::File(symbols))
+    }
+
+    pub fn in_memory(info: CodeInfo, symbols: impl Symbols + 'static) -> Rc<Self> {
+        Self::new(info, Names::Memory(Box::new(symbols)))
+    }
+
+    fn new(info: CodeInfo, names: Names) -> Rc<Self> {
+        Rc::new(Self { info, names, cache: RefCell::default() })
+    }
+
+    pub fn file(&self) -> Option<&Rc<FileSymbols>> {
+        match &self.names {
+            Names::File(file) => Some(file),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn locate(&self, offset: u64, precision: Precision, profile: &mut Profile) -> Id<Location> {
+        let mut cache = self.cache.borrow_mut();
+        if cache.epoch != Some(profile.epoch()) {
+            *cache = Cache { epoch: Some(profile.epoch()), by_start: BTreeMap::new() };
+        }
+        let cached = cache.by_start.range(..=offset).next_back().filter(|(_, known)| offset < known.end);
+        let (start, known) = cached.map(|(start, known)| (*start, *known)).unwrap_or_else(|| {
+            let (start, known) = self.look_up(offset, precision, profile);
+            cache.by_start.insert(start, known);
+            (start, known)
+        });
+        match (&self.names, precision) {
+            (Names::File(_), Precision::Instruction) => profile.locations.intern(Location { function: known.function, offset }),
+            (Names::Memory(_), Precision::Instruction) => {
+                profile.locations.intern(Location { function: known.function, offset: offset - start })
+            }
+            _ => known.whole,
+        }
+    }
+
+    #[cold]
+    fn look_up(&self, offset: u64, precision: Precision, profile: &mut Profile) -> (u64, Known) {
+        let symbols: Option<&dyn Symbols> = match &self.names {
+            Names::File(file) if precision != Precision::File => Some(&**file),
+            Names::Memory(symbols) => Some(&**symbols),
+            _ => None,
+        };
+        let (range, function, is_transient) = match symbols.map(|symbols| symbols.function_at(offset)) {
+            None => (0..u64::MAX, self.info.function(UNKNOWN, profile), false),
+            Some(None) => (offset..offset.saturating_add(1), self.info.function(UNKNOWN, profile), true),
+            Some(Some(symbol)) => {
+                let module = symbol.module.as_deref().map(CodeInfo::kernel);
+                let function = module.as_ref().unwrap_or(&self.info).function(&symbol.name, profile);
+                (symbol.range, function, module.is_some())
+            }
+        };
+        let offset = if self.file().is_some() { range.start } else { 0 };
+        let whole = profile.locations.intern(Location { function, offset });
+        (range.start, Known { end: range.end, function, whole, is_transient })
+    }
+
+    /// Forgets the places of modules and BPF programs, which may have been unloaded.
+    pub fn forget_transient(&self) {
+        self.cache.borrow_mut().by_start.retain(|_, known| !known.is_transient);
+    }
+}

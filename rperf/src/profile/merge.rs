@@ -1,0 +1,148 @@
+//! Adds one profile to another. Only what its samples refer to is copied.
+
+use super::{
+    Callers, Dso, EventInfo, EventPart, Frame, Function, Id, Layout, Location, Name, Origin, Profile, Sample, Table,
+};
+
+impl Profile {
+    /// Adds `other`, matching events and core types by name.
+    pub fn merge(&mut self, other: &Profile) {
+        let (events, core_types) = self.layout.merge(&other.layout);
+        self.started = self.started.into_iter().chain(other.started).min();
+        self.duration = self.duration.saturating_add(other.duration);
+        other.notes.iter().for_each(|note| self.note(note));
+        let mut copier = Copier {
+            names: Copies::of(&other.names),
+            dsos: Copies::of(&other.dsos),
+            functions: Copies::of(&other.functions),
+            locations: Copies::of(&other.locations),
+            frames: Copies::of(&other.frames),
+            origins: Copies::of(&other.origins),
+            from: other,
+            to: self,
+            events,
+            core_types,
+        };
+        for (sample, count) in other.samples() {
+            let sample = copier.sample(sample);
+            copier.to.add(sample, count);
+        }
+    }
+
+    /// The same profile without the names and places that no sample refers to.
+    pub fn compacted(&self) -> Profile {
+        let mut compact = Profile::new(Layout::default());
+        compact.merge(self);
+        compact
+    }
+}
+
+impl Layout {
+    /// Gives the indices that `other`'s events and core types have here.
+    fn merge(&mut self, other: &Layout) -> (Vec<u16>, Vec<u16>) {
+        if self.arch.is_empty() {
+            self.arch.clone_from(&other.arch);
+        }
+        self.has_stacks |= other.has_stacks;
+        let mut core_types = Vec::new();
+        for core_type in &other.core_types {
+            let known = self.core_types.iter().position(|ours| ours.name == core_type.name);
+            core_types.push(known.unwrap_or(self.core_types.len()) as u16);
+            self.core_types.extend(known.is_none().then(|| core_type.clone()));
+        }
+        let mut events: Vec<u16> = Vec::new();
+        for event in &other.events {
+            // An event that was asked for twice stays two events.
+            let is_match = |&index: &usize| self.events[index].name == event.name && !events.contains(&(index as u16));
+            let index = (0..self.events.len()).find(is_match).unwrap_or_else(|| {
+                self.events.push(EventInfo { parts: Vec::new(), ..event.clone() });
+                self.events.len() - 1
+            });
+            events.push(index as u16);
+        }
+        self.events.iter_mut().for_each(|event| event.parts.resize(self.core_types.len(), None));
+        for (theirs, &index) in other.events.iter().zip(&events) {
+            let ours = &mut self.events[usize::from(index)];
+            ours.rate = ours.rate.filter(|&rate| Some(rate) == theirs.rate);
+            for (core_type, part) in theirs.core_types() {
+                let empty = || EventPart { name: part.name.clone(), ..EventPart::default() };
+                let sum = ours.parts[usize::from(core_types[core_type])].get_or_insert_with(empty);
+                sum.lost = sum.lost.saturating_add(part.lost);
+                sum.unsampled = sum.unsampled.saturating_add(part.unsampled);
+            }
+        }
+        (events, core_types)
+    }
+}
+
+/// For each entry of a table, the id of its copy once there is one.
+struct Copies<T>(Vec<Option<Id<T>>>);
+
+impl<T: std::hash::Hash + Eq> Copies<T> {
+    fn of(table: &Table<T>) -> Self {
+        Self(vec![None; table.len()])
+    }
+}
+
+struct Copier<'a> {
+    from: &'a Profile,
+    to: &'a mut Profile,
+    events: Vec<u16>,
+    core_types: Vec<u16>,
+    names: Copies<Name>,
+    dsos: Copies<Dso>,
+    functions: Copies<Function>,
+    locations: Copies<Location>,
+    frames: Copies<Frame>,
+    origins: Copies<Origin>,
+}
+
+/// Defines a method that copies an entry of `$table` the first time that it is asked for.
+macro_rules! copy_once {
+    ($method:ident, $table:ident, $type:ty, |$copier:ident, $old:ident| $new:expr) => {
+        fn $method(&mut self, id: Id<$type>) -> Id<$type> {
+            if let Some(copy) = self.$table.0[id.index()] {
+                return copy;
+            }
+            let ($old, $copier) = (&self.from.$table[id], &mut *self);
+            let new = $new;
+            let copy = $copier.to.$table.intern(new);
+            *self.$table.0[id.index()].insert(copy)
+        }
+    };
+}
+
+impl Copier<'_> {
+    copy_once!(name, names, Name, |this, old| old.clone());
+    copy_once!(dso, dsos, Dso, |this, old| Dso {
+        name: this.name(old.name),
+        path: this.name(old.path),
+        build_id: this.name(old.build_id),
+        ..old.clone()
+    });
+    copy_once!(function, functions, Function, |this, old| Function { dso: this.dso(old.dso), name: this.name(old.name) });
+    copy_once!(location, locations, Location, |this, old| Location { function: this.function(old.function), ..*old });
+    copy_once!(frame, frames, Frame, |this, old| Frame {
+        location: this.location(old.location),
+        callers: this.callers(old.callers),
+    });
+    copy_once!(origin, origins, Origin, |this, old| Origin {
+        event: this.events[usize::from(old.event)],
+        core_type: this.core_types[usize::from(old.core_type)],
+        comm: this.name(old.comm),
+        cgroup: this.name(old.cgroup),
+        ..*old
+    });
+
+    fn callers(&mut self, callers: Callers) -> Callers {
+        callers.frame().map_or(Callers::NONE, |frame| self.frame(frame).into())
+    }
+
+    fn sample(&mut self, sample: Sample) -> Sample {
+        Sample {
+            origin: self.origin(sample.origin),
+            location: self.location(sample.location),
+            callers: self.callers(sample.callers),
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! The one model that every source fills and every view reads: counts by event, core type, thread
+//! and location. Core types always stay apart here; merging them is a view.
+
+mod layout;
+mod merge;
+mod name;
+mod overhead;
+mod table;
+
+use std::iter::Sum;
+use std::ops::AddAssign;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, SystemTime};
+
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
+use serde::Serialize;
+
+pub use self::layout::{CoreTypeInfo, EventInfo, EventPart, Layout};
+pub use self::name::Name;
+pub use self::overhead::Overhead;
+pub use self::table::{Id, Table};
+
+/// What perf calls a file or function that it cannot name.
+pub const UNKNOWN: &str = "[unknown]";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Count {
+    pub samples: u64,
+    pub period: u64,
+}
+
+impl AddAssign for Count {
+    #[inline]
+    fn add_assign(&mut self, other: Self) {
+        self.samples = self.samples.saturating_add(other.samples);
+        self.period = self.period.saturating_add(other.period);
+    }
+}
+
+impl Sum for Count {
+    fn sum<I: Iterator<Item = Self>>(counts: I) -> Self {
+        let mut total = Self::default();
+        counts.for_each(|count| total += count);
+        total
+    }
+}
+
+impl Count {
+    /// That many of the samples, with their share of the period.
+    pub fn part(self, samples: u64) -> Self {
+        let period = u128::from(self.period) * u128::from(samples) / u128::from(self.samples.max(1));
+        Self { samples, period: period as u64 }
+    }
+}
+
+/// A file of code, or something that stands in for one, such as the kernel.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Dso {
+    /// The short name, as perf prints it.
+    pub name: Id<Name>,
+    pub path: Id<Name>,
+    /// In hexadecimal; empty if there is none.
+    pub build_id: Id<Name>,
+    pub is_kernel: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Function {
+    pub dso: Id<Dso>,
+    pub name: Id<Name>,
+}
+
+/// An instruction. No address is kept, so nothing here tells where code was loaded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Location {
+    pub function: Id<Function>,
+    /// The offset in the file; for code without a file, the offset in the function.
+    pub offset: u64,
+}
+
+/// A call site, and the frames that led to it. Stacks share their outer frames.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Frame {
+    pub location: Id<Location>,
+    pub callers: Callers,
+}
+
+/// The innermost of a chain of frames, or none. Half the size of an `Option`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Callers(u32);
+
+impl Callers {
+    pub const NONE: Self = Self(u32::MAX);
+
+    pub fn frame(self) -> Option<Id<Frame>> {
+        (self != Self::NONE).then(|| Id::from_index(self.0 as usize))
+    }
+}
+
+impl From<Id<Frame>> for Callers {
+    fn from(frame: Id<Frame>) -> Self {
+        Self(frame.index() as u32)
+    }
+}
+
+/// Which event sampled which thread, and where. An id that is not known or not kept is -1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Origin {
+    pub event: u16,
+    pub core_type: u16,
+    pub cpu: i32,
+    pub pid: i32,
+    pub tid: i32,
+    pub comm: Id<Name>,
+    pub cgroup: Id<Name>,
+}
+
+/// Everything by which samples are told apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Sample {
+    pub origin: Id<Origin>,
+    pub location: Id<Location>,
+    pub callers: Callers,
+}
+
+/// Names the tables of one profile. Ids that a source remembers are valid while it stays the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Epoch(u64);
+
+#[derive(Clone, Debug)]
+pub struct Profile {
+    pub layout: Layout,
+    pub started: Option<SystemTime>,
+    pub duration: Duration,
+    /// What a reader should know to judge the counts.
+    pub notes: Vec<String>,
+    pub names: Table<Name>,
+    pub dsos: Table<Dso>,
+    pub functions: Table<Function>,
+    pub locations: Table<Location>,
+    pub frames: Table<Frame>,
+    pub origins: Table<Origin>,
+    counts: IndexMap<Sample, Count, RandomState>,
+    epoch: Epoch,
+    /// The size of the tables when they last held nothing unused.
+    compact_size: usize,
+}
+
+impl Profile {
+    pub fn new(layout: Layout) -> Self {
+        static EPOCHS: AtomicU64 = AtomicU64::new(0);
+        Self {
+            layout,
+            started: None,
+            duration: Duration::ZERO,
+            notes: Vec::new(),
+            names: Table::default(),
+            dsos: Table::default(),
+            functions: Table::default(),
+            locations: Table::default(),
+            frames: Table::default(),
+            origins: Table::default(),
+            counts: IndexMap::default(),
+            epoch: Epoch(EPOCHS.fetch_add(1, Ordering::Relaxed)),
+            compact_size: 0,
+        }
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        self.epoch
+    }
+
+    pub fn name(&mut self, raw: &str) -> Id<Name> {
+        self.names.find(raw).unwrap_or_else(|| self.names.intern(Name::new(raw)))
+    }
+
+    pub fn note(&mut self, note: &str) {
+        if !self.notes.iter().any(|known| known == note) {
+            self.notes.push(note.to_owned());
+        }
+    }
+
+    #[inline]
+    pub fn add(&mut self, sample: Sample, count: Count) {
+        *self.counts.entry(sample).or_default() += count;
+    }
+
+    pub fn samples(&self) -> impl ExactSizeIterator<Item = (Sample, Count)> + '_ {
+        self.counts.iter().map(|(sample, count)| (*sample, *count))
+    }
+
+    pub fn function_at(&self, location: Id<Location>) -> Function {
+        self.functions[self.locations[location].function]
+    }
+
+    /// The call sites, innermost first.
+    pub fn call_sites(&self, callers: Callers) -> impl Iterator<Item = Id<Location>> + '_ {
+        let frame = |callers: Callers| callers.frame().map(|frame| self.frames[frame]);
+        std::iter::successors(frame(callers), move |inner| frame(inner.callers)).map(|frame| frame.location)
+    }
+
+    /// Starts counting afresh.
+    pub fn zero(&mut self) {
+        self.counts.clear();
+        self.started = self.started.map(|started| started + self.duration);
+        self.duration = Duration::ZERO;
+        self.layout.parts_mut().for_each(|part| (part.lost, part.unsampled) = (0, 0));
+        self.compact_if_grown();
+    }
+
+    /// Drops an eighth of the samples, as perf top does at each refresh.
+    ///
+    /// Rounding is dithered. Rounding down would wipe out the many single samples of a large
+    /// function and spare the few hot instructions of a small one.
+    pub fn decay(&mut self) {
+        let mut dither = self.duration.as_nanos() as u64;
+        self.counts.retain(|_, count| {
+            dither = dither.wrapping_add(0x9e37_79b9_7f4a_7c15);
+            *count = count.part(count.samples - (count.samples + (dither >> 61)) / 8);
+            count.samples > 0
+        });
+        self.compact_if_grown();
+    }
+
+    /// Keeps memory flat while processes come and go, at a constant cost for each entry.
+    fn compact_if_grown(&mut self) {
+        const SLACK: usize = 32 * 1024;
+        if self.table_size() > 2 * self.compact_size + SLACK {
+            *self = self.compacted();
+            self.compact_size = self.table_size();
+        }
+    }
+
+    fn table_size(&self) -> usize {
+        self.names.len() + self.locations.len() + self.frames.len() + self.origins.len()
+    }
+}
+
+#[cfg(test)]
+pub mod example;

@@ -1,0 +1,127 @@
+//! The bytes of a file that some other user may own.
+
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+
+/// The most that one read may ask for. The symbol tables of the largest programs stay below it.
+const MAX_READ_BYTES: u64 = 192 << 20;
+const MAX_NAME_BYTES: u64 = 16 * 1024;
+
+/// Changes when a file is written to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Stamp {
+    size: u64,
+    modified: (i64, i64),
+}
+
+impl From<&Metadata> for Stamp {
+    fn from(metadata: &Metadata) -> Self {
+        Self { size: metadata.len(), modified: (metadata.mtime(), metadata.mtime_nsec()) }
+    }
+}
+
+pub struct Contents {
+    /// The file, and how it was when it was opened.
+    file: Option<(File, Stamp)>,
+    copy: Option<Vec<u8>>,
+}
+
+impl From<Vec<u8>> for Contents {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self { file: None, copy: Some(bytes) }
+    }
+}
+
+impl Contents {
+    /// A small file that was written lately is copied: it may well be overwritten again.
+    pub fn new(file: File) -> io::Result<Self> {
+        const SMALL: u64 = 256 * 1024;
+        const LATELY: Duration = Duration::from_secs(600);
+        let metadata = file.metadata()?;
+        let mut contents = Self { file: Some((file, Stamp::from(&metadata))), copy: None };
+        if metadata.len() <= SMALL && change_time(&metadata).elapsed().unwrap_or_default() < LATELY {
+            contents.copy = contents.read(0, metadata.len());
+        }
+        Ok(contents)
+    }
+
+    pub fn size(&self) -> u64 {
+        let copied = || self.copy.as_ref().map_or(0, |bytes| bytes.len() as u64);
+        self.file.as_ref().map_or_else(copied, |(_, stamp)| stamp.size)
+    }
+
+    pub fn is_overwritten(&self) -> bool {
+        self.file.as_ref().is_some_and(|(file, stamp)| !file.metadata().is_ok_and(|now| Stamp::from(&now) == *stamp))
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.file.as_ref().is_some_and(|(file, _)| file.metadata().is_ok_and(|now| now.nlink() == 0))
+    }
+
+    /// Gives nothing once the file has changed: no name is better than another program's.
+    pub fn read(&self, offset: u64, length: u64) -> Option<Vec<u8>> {
+        let end = offset.checked_add(length).filter(|&end| end <= self.size() && length <= MAX_READ_BYTES)?;
+        if let Some(copy) = &self.copy {
+            return Some(copy[offset as usize..end as usize].to_vec());
+        }
+        let mut bytes = vec![0; length as usize];
+        self.file.as_ref()?.0.read_exact_at(&mut bytes, offset).ok()?;
+        (!self.is_overwritten()).then_some(bytes)
+    }
+
+    /// The text from `offset` to the next NUL, or to `end`.
+    pub fn read_name(&self, offset: u64, end: u64) -> Option<String> {
+        let available = end.checked_sub(offset)?;
+        let mut bytes = self.read(offset, available.min(256))?;
+        if !bytes.contains(&0) {
+            bytes = self.read(offset, available.min(MAX_NAME_BYTES))?;
+        }
+        Some(String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next()?).into_owned())
+    }
+
+    /// The bytes of a range, a piece at a time.
+    pub fn chunks(&self, offset: u64, length: u64, chunk: u64) -> impl Iterator<Item = Vec<u8>> {
+        let end = offset.saturating_add(length);
+        (offset..end).step_by(chunk as usize).map_while(move |start| self.read(start, chunk.min(end - start)))
+    }
+}
+
+/// When the file or its attributes last changed. Unlike the time of modification, it cannot be set.
+pub fn change_time(metadata: &Metadata) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32)
+}
+
+/// Opens a file for reading only if it is a regular one. Opening a FIFO or a device can block or act.
+pub fn open_regular(path: &Path) -> io::Result<File> {
+    reopen_if_regular(&rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)
+}
+
+fn reopen_if_regular(handle: &OwnedFd) -> io::Result<File> {
+    if !rustix::fs::FileType::from_raw_mode(rustix::fs::fstat(handle)?.st_mode).is_file() {
+        return Err(io::Error::other("not a regular file"));
+    }
+    // A lease on the file must not make the open wait.
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
+    Ok(rustix::fs::open(format!("/proc/self/fd/{}", handle.as_raw_fd()), flags, Mode::empty())?.into())
+}
+
+/// A folder that is `/` to some process. No path or symlink leads out of it.
+pub struct Root(OwnedFd);
+
+impl Root {
+    pub fn new(folder: impl AsRef<Path>) -> io::Result<Self> {
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        Ok(Self(rustix::fs::open(folder.as_ref(), flags, Mode::empty())?))
+    }
+
+    pub fn open(&self, path: &Path) -> io::Result<File> {
+        let (flags, resolve) = (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS);
+        reopen_if_regular(&rustix::fs::openat2(&self.0, path, flags, Mode::empty(), resolve)?)
+    }
+}

@@ -1,0 +1,120 @@
+//! Unwind data, read one function at a time. It marks functions' bounds even in a stripped file.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use gimli::{BaseAddresses, EndianSlice, FrameDescriptionEntry, RunTimeEndian, UnwindSection};
+use object::Endian;
+
+use super::elf::Elf;
+
+const MAX_ENTRY_BYTES: u64 = 1 << 20;
+
+pub type Reader<'a> = EndianSlice<'a, RunTimeEndian>;
+
+pub struct EhFrame {
+    elf: Rc<Elf>,
+    index: Index,
+}
+
+enum Index {
+    /// The linker's search table, and its address.
+    Header(Vec<u8>, u64),
+    /// Each function's start and its entry's address. Static programs often lack the table.
+    Scanned(Vec<(u64, u64)>),
+}
+
+/// One function's entry, behind a copy of the common entry that it refers to.
+pub struct Entry {
+    bytes: Vec<u8>,
+    common_bytes: usize,
+    bases: BaseAddresses,
+    endian: RunTimeEndian,
+    address_size: u8,
+}
+
+impl EhFrame {
+    pub fn read(elf: &Rc<Elf>) -> Option<Self> {
+        let index = match elf.segments.iter().find(|segment| segment.kind == object::elf::PT_GNU_EH_FRAME) {
+            Some(header) => Index::Header(elf.contents.read(header.offset, header.size)?, header.address),
+            None => Index::Scanned(scan(elf)?),
+        };
+        Some(Self { elf: Rc::clone(elf), index })
+    }
+
+    pub fn function_bounds(&self, address: u64) -> Option<Range<u64>> {
+        let entry = self.entry_before(address)?;
+        let function = entry.parse()?;
+        function.contains(address).then(|| function.initial_address()..function.end_address())
+    }
+
+    /// The entry of the last function that starts at or before `address`.
+    pub fn entry_before(&self, address: u64) -> Option<Entry> {
+        let elf = &*self.elf;
+        let at = match &self.index {
+            Index::Header(bytes, base) => {
+                let bases = BaseAddresses::default().set_eh_frame_hdr(*base);
+                let header = gimli::EhFrameHdr::new(bytes, endian(elf)).parse(&bases, address_size(elf)).ok()?;
+                header.table()?.lookup(address, &bases).ok()?.direct().ok()?
+            }
+            Index::Scanned(entries) => entries[..entries.partition_point(|entry| entry.0 <= address)].last()?.1,
+        };
+        let function = read_entry(elf, at)?;
+        let common = elf.endian.read_u32(*function.get(4..)?.first_chunk()?);
+        let mut bytes = read_entry(elf, at.checked_add(4)?.checked_sub(common.into())?)?;
+        let common_bytes = bytes.len();
+        bytes.extend(function);
+        // The entry states the distance back to its common entry, which now lies right before it.
+        bytes[common_bytes + 4..][..4].copy_from_slice(&elf.endian.write_u32(common_bytes as u32 + 4));
+        let bases = BaseAddresses::default().set_eh_frame(at.wrapping_sub(common_bytes as u64));
+        Some(Entry { bytes, common_bytes, bases, endian: endian(elf), address_size: address_size(elf) })
+    }
+}
+
+impl Entry {
+    fn section(&self) -> gimli::EhFrame<Reader<'_>> {
+        let mut section = gimli::EhFrame::new(&self.bytes, self.endian);
+        section.set_address_size(self.address_size);
+        section.set_vendor(gimli::Vendor::AArch64);
+        section
+    }
+
+    fn parse(&self) -> Option<FrameDescriptionEntry<Reader<'_>>> {
+        self.section().fde_from_offset(&self.bases, self.common_bytes.into(), gimli::EhFrame::cie_from_offset).ok()
+    }
+}
+
+fn read_entry(elf: &Elf, address: u64) -> Option<Vec<u8>> {
+    let mut bytes = elf.read_at_address(address, 256)?;
+    let length = 4 + u64::from(elf.endian.read_u32(*bytes.first_chunk()?));
+    if length > bytes.len() as u64 {
+        bytes = elf.read_at_address(address, length.min(MAX_ENTRY_BYTES))?;
+    }
+    bytes.truncate(length as usize);
+    Some(bytes)
+}
+
+fn scan(elf: &Elf) -> Option<Vec<(u64, u64)>> {
+    let (address, bytes) = (elf.section(".eh_frame")?.address, elf.section_bytes(".eh_frame")?);
+    let mut section = gimli::EhFrame::new(&bytes, endian(elf));
+    section.set_address_size(address_size(elf));
+    let bases = BaseAddresses::default().set_eh_frame(address);
+    let (mut entries, mut found) = (section.entries(&bases), Vec::new());
+    while let Ok(Some(entry)) = entries.next() {
+        if let gimli::CieOrFde::Fde(partial) = entry
+            && let Ok(function) = partial.parse(gimli::EhFrame::cie_from_offset)
+        {
+            found.push((function.initial_address(), address.wrapping_add(function.offset() as u64)));
+        }
+    }
+    found.sort_unstable();
+    Some(found)
+}
+
+fn endian(elf: &Elf) -> RunTimeEndian {
+    if elf.endian.is_little_endian() { RunTimeEndian::Little } else { RunTimeEndian::Big }
+}
+
+fn address_size(elf: &Elf) -> u8 {
+    if elf.is_64_bit { 8 } else { 4 }
+}

@@ -1,0 +1,161 @@
+//! The headers of an ELF file.
+
+use std::fmt::Write;
+use std::ops::Range;
+
+use object::elf::{self, FileHeader32, FileHeader64};
+use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader};
+use object::{Endianness, Pod};
+
+use super::Contents;
+
+const MAX_NOTE_BYTES: u64 = 64 * 1024;
+const MAX_SECTION_NAME_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Section {
+    name: u32,
+    pub kind: u32,
+    pub is_code: bool,
+    pub address: u64,
+    pub offset: u64,
+    pub size: u64,
+    pub link: u32,
+}
+
+impl Section {
+    pub fn addresses(&self) -> Range<u64> {
+        self.address..self.address.saturating_add(self.size)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Segment {
+    pub kind: u32,
+    pub is_code: bool,
+    pub address: u64,
+    pub offset: u64,
+    pub size: u64,
+}
+
+pub struct Elf {
+    pub contents: Contents,
+    pub is_64_bit: bool,
+    pub endian: Endianness,
+    pub machine: u16,
+    pub segments: Vec<Segment>,
+    pub sections: Vec<Section>,
+    section_names: Vec<u8>,
+    /// In hexadecimal; empty if there is none.
+    pub build_id: String,
+}
+
+impl Elf {
+    pub fn parse(contents: Contents) -> Option<Self> {
+        let header = contents.read(0, size_of::<FileHeader64<Endianness>>() as u64)?;
+        match FileHeader64::<Endianness>::parse(&*header) {
+            Ok(header) => Self::parse_class(header, contents),
+            Err(_) => Self::parse_class(FileHeader32::<Endianness>::parse(&*header).ok()?, contents),
+        }
+    }
+
+    fn parse_class<H: FileHeader<Endian = Endianness>>(header: &H, contents: Contents) -> Option<Self> {
+        let endian = header.endian().ok()?;
+        let segments: Vec<H::ProgramHeader> = read_array(&contents, header.e_phoff(endian).into(), header.e_phnum(endian));
+        let sections: Vec<H::SectionHeader> = read_array(&contents, header.e_shoff(endian).into(), header.e_shnum(endian));
+        let segment = |header: &H::ProgramHeader| Segment {
+            kind: header.p_type(endian),
+            is_code: header.p_flags(endian) & elf::PF_X != 0,
+            address: header.p_vaddr(endian).into(),
+            offset: header.p_offset(endian).into(),
+            size: header.p_filesz(endian).into(),
+        };
+        let section = |header: &H::SectionHeader| Section {
+            name: header.sh_name(endian),
+            kind: header.sh_type(endian),
+            is_code: header.sh_flags(endian).into() & u64::from(elf::SHF_EXECINSTR) != 0,
+            address: header.sh_addr(endian).into(),
+            offset: header.sh_offset(endian).into(),
+            size: header.sh_size(endian).into(),
+            link: header.sh_link(endian),
+        };
+        let mut elf = Self {
+            contents,
+            is_64_bit: header.is_class_64(),
+            endian,
+            machine: header.e_machine(endian),
+            segments: segments.iter().map(segment).collect(),
+            sections: sections.iter().map(section).collect(),
+            section_names: Vec::new(),
+            build_id: String::new(),
+        };
+        let names = elf.sections.get(usize::from(header.e_shstrndx(endian)));
+        let names = names.and_then(|names| elf.contents.read(names.offset, names.size.min(MAX_SECTION_NAME_BYTES)));
+        elf.section_names = names.unwrap_or_default();
+        // A debug file keeps the note's section, but not always its segment.
+        let in_section = elf.section(".note.gnu.build-id").map(|note| (note.offset, note.size));
+        let in_segments = elf.segments.iter().filter(|segment| segment.kind == elf::PT_NOTE).take(8);
+        let mut notes = in_section.into_iter().chain(in_segments.map(|note| (note.offset, note.size)));
+        let found = notes.find_map(|(offset, size)| build_id_in(&elf.contents.read(offset, size.min(MAX_NOTE_BYTES))?, endian));
+        drop(notes);
+        elf.build_id = found.unwrap_or_default();
+        Some(elf)
+    }
+
+    /// The section of this name, if the file holds its bytes.
+    pub fn section(&self, name: &str) -> Option<&Section> {
+        self.sections.iter().filter(|section| section.kind != elf::SHT_NOBITS).find(|section| {
+            let rest = self.section_names.get(section.name as usize..).and_then(|rest| rest.strip_prefix(name.as_bytes()));
+            rest.is_some_and(|rest| rest.first() == Some(&0))
+        })
+    }
+
+    pub fn section_of_kind(&self, kind: u32) -> Option<&Section> {
+        self.sections.iter().find(|section| section.kind == kind)
+    }
+
+    pub fn section_bytes(&self, name: &str) -> Option<Vec<u8>> {
+        self.section(name).and_then(|section| self.contents.read(section.offset, section.size))
+    }
+
+    fn loaded(&self) -> impl Iterator<Item = &Segment> {
+        self.segments.iter().filter(|segment| segment.kind == elf::PT_LOAD)
+    }
+
+    /// The address that the file's own tables use for a file offset.
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        let holds = |segment: &&Segment| offset.wrapping_sub(segment.offset) < segment.size;
+        let segment = self.loaded().filter(holds).max_by_key(|segment| segment.is_code)?;
+        segment.address.checked_add(offset - segment.offset)
+    }
+
+    /// The bytes at one of the file's own addresses, up to the end of their segment.
+    pub fn read_at_address(&self, address: u64, length: u64) -> Option<Vec<u8>> {
+        let segment = self.loaded().find(|segment| address.wrapping_sub(segment.address) < segment.size)?;
+        let within = address.checked_sub(segment.address)?;
+        self.contents.read(segment.offset.checked_add(within)?, length.min(segment.size - within))
+    }
+}
+
+/// The GNU build id among a run of notes, in hexadecimal.
+pub fn build_id_in(notes: &[u8], endian: Endianness) -> Option<String> {
+    let mut notes = NoteIterator::<FileHeader64<Endianness>>::new(endian, 4, notes).ok()?;
+    while let Some(note) = notes.next().ok()? {
+        if note.name() == elf::ELF_NOTE_GNU && note.n_type(endian) == elf::NT_GNU_BUILD_ID {
+            return Some(hexadecimal(note.desc()));
+        }
+    }
+    None
+}
+
+pub fn hexadecimal(bytes: &[u8]) -> String {
+    bytes.iter().fold(String::new(), |mut text, byte| {
+        let _ = write!(text, "{byte:02x}");
+        text
+    })
+}
+
+fn read_array<T: Pod>(contents: &Contents, offset: u64, count: u16) -> Vec<T> {
+    let bytes = contents.read(offset, u64::from(count) * size_of::<T>() as u64).unwrap_or_default();
+    object::slice_from_all_bytes(&bytes).map(<[T]>::to_vec).unwrap_or_default()
+}

@@ -1,0 +1,84 @@
+//! All that names the functions of one ELF file, each source loaded when it is first needed.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+use std::path::Path;
+use std::rc::Rc;
+
+use object::elf::{EM_X86_64, SHT_DYNSYM, SHT_SYMTAB};
+
+use super::eh_frame::EhFrame;
+use super::symbol_table::SymbolTable;
+use super::{Elf, Root, Symbol, Symbols, debug_file, plt};
+
+pub struct FileSymbols {
+    elf: Rc<Elf>,
+    debug_file: Option<Rc<Elf>>,
+    short_name: String,
+    tables: OnceCell<Vec<SymbolTable>>,
+    eh_frame: OnceCell<Option<EhFrame>>,
+}
+
+impl FileSymbols {
+    /// `roots` gives the places in which `path` and its debug file are looked for.
+    pub fn new(elf: Elf, path: &Path, roots: impl FnOnce() -> Vec<Root>) -> Self {
+        let is_stripped = elf.section_of_kind(SHT_SYMTAB).is_none();
+        Self {
+            debug_file: is_stripped.then(|| debug_file::separate(&elf, path, &roots())).flatten().map(Rc::new),
+            short_name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+            elf: Rc::new(elf),
+            tables: OnceCell::new(),
+            eh_frame: OnceCell::new(),
+        }
+    }
+
+    pub fn elf(&self) -> &Elf {
+        &self.elf
+    }
+
+    fn tables(&self) -> &[SymbolTable] {
+        self.tables.get_or_init(|| {
+            if let Some(full) = SymbolTable::read(self.debug_file.as_ref().unwrap_or(&self.elf), SHT_SYMTAB) {
+                return vec![full];
+            }
+            let embedded = debug_file::embedded(&self.elf).and_then(|mini| SymbolTable::read(&Rc::new(mini), SHT_SYMTAB));
+            SymbolTable::read(&self.elf, SHT_DYNSYM).into_iter().chain(embedded).collect()
+        })
+    }
+
+    fn named(&self, address: u64) -> Option<(String, Range<u64>)> {
+        self.tables().iter().find_map(|table| table.find(address))
+    }
+
+    /// A function that has no name but whose bounds the unwind data marks.
+    fn unnamed(&self, address: u64) -> Option<(String, Range<u64>)> {
+        let bounds = self.eh_frame.get_or_init(|| EhFrame::read(&self.elf)).as_ref()?.function_bounds(address)?;
+        let name = self.vdso_entry_to(bounds.start).unwrap_or_else(|| format!("{}+{:#x}", self.short_name, bounds.start));
+        Some((name, bounds))
+    }
+
+    /// The vDSO's exported functions can be a single jump to an unnamed body.
+    fn vdso_entry_to(&self, body: u64) -> Option<String> {
+        const END_BRANCH: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
+        const JUMP: &[u8] = &[0xe9];
+        let jumps_to_body = |&entry: &u64| {
+            let code = self.elf.read_at_address(entry, 9).unwrap_or_default();
+            let operand = code.strip_prefix(END_BRANCH).unwrap_or(&code).strip_prefix(JUMP);
+            operand.and_then(<[u8]>::split_first_chunk).is_some_and(|(distance, rest)| {
+                let next = entry + (code.len() - rest.len()) as u64;
+                next.wrapping_add_signed(i32::from_le_bytes(*distance).into()) == body
+            })
+        };
+        let table = self.tables().first().filter(|_| self.short_name == "[vdso]" && self.elf.machine == EM_X86_64)?;
+        Some(table.find(table.starts().find(jumps_to_body)?)?.0)
+    }
+}
+
+impl Symbols for FileSymbols {
+    fn function_at(&self, offset: u64) -> Option<Symbol> {
+        let address = self.elf.address_of(offset)?;
+        let (name, range) = self.named(address).or_else(|| plt::find(&self.elf, address)).or_else(|| self.unnamed(address))?;
+        let range = offset.saturating_sub(address - range.start)..offset.saturating_add(range.end - address);
+        Some(Symbol { name, range, module: None })
+    }
+}

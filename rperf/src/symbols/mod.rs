@@ -1,0 +1,32 @@
+//! Finds the function at an offset of a file, or at an address of the kernel.
+//!
+//! Files are read with `pread` and never mapped: their owners can truncate them at any time, and
+//! only the names of functions that were sampled are ever loaded.
+
+mod contents;
+mod debug_file;
+mod eh_frame;
+mod elf;
+mod file_symbols;
+mod plt;
+mod symbol_table;
+
+use std::ops::Range;
+
+pub use self::contents::{Contents, Root, change_time, open_regular};
+pub use self::elf::{Elf, build_id_in, hexadecimal};
+pub use self::file_symbols::FileSymbols;
+
+/// A function, or the stretch of it around the offset that was asked for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Symbol {
+    /// Still mangled.
+    pub name: String,
+    pub range: Range<u64>,
+    /// For kernel code: the module or BPF program that holds it, as perf names it.
+    pub module: Option<String>,
+}
+
+pub trait Symbols {
+    fn function_at(&self, offset: u64) -> Option<Symbol>;
+}

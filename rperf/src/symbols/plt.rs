@@ -1,0 +1,42 @@
+//! Names PLT stubs `function@plt`, as perf does. No symbol table lists them.
+
+use std::ops::Range;
+
+use object::Endianness;
+use object::elf::{self, Rela64, Sym64};
+
+use super::elf::{Elf, Section};
+use super::symbol_table::name_in;
+
+const STUB_BYTES: u64 = 16;
+
+pub fn find(elf: &Elf, address: u64) -> Option<(String, Range<u64>)> {
+    let (stubs, header_bytes) = match (elf.machine, elf.section(".plt.sec")) {
+        (elf::EM_X86_64, Some(stubs)) => (stubs, 0),
+        (elf::EM_X86_64, None) => (elf.section(".plt")?, 16),
+        (elf::EM_AARCH64, _) => (elf.section(".plt")?, 32),
+        _ => return None,
+    };
+    let within = stubs.addresses().contains(&address).then(|| address - stubs.address)?.checked_sub(header_bytes)?;
+    let table = elf.section(".rela.plt")?;
+    let bytes = elf.contents.read(table.offset, table.size)?;
+    let mut relocations: Vec<&Rela64<Endianness>> = object::slice_from_all_bytes(&bytes).ok()?.iter().collect();
+    // Stubs of another size, as with Arm's branch protection, would be given the wrong names.
+    if (stubs.size - header_bytes) / STUB_BYTES > relocations.len() as u64 + 2 {
+        return None;
+    }
+    // Stubs are in the order of the slots that they jump through.
+    relocations.sort_by_key(|relocation| relocation.r_offset.get(elf.endian));
+    let symbol = relocations.get((within / STUB_BYTES) as usize)?.r_sym(elf.endian, false);
+    let name = symbol_name(elf, elf.sections.get(table.link as usize)?, symbol)?;
+    let start = address - within % STUB_BYTES;
+    Some((format!("{name}@plt"), start..start.checked_add(STUB_BYTES)?))
+}
+
+fn symbol_name(elf: &Elf, table: &Section, index: u32) -> Option<String> {
+    let size = size_of::<Sym64<Endianness>>() as u64;
+    let bytes = elf.contents.read(table.offset.checked_add(u64::from(index) * size)?, size)?;
+    let (symbol, _) = object::from_bytes::<Sym64<Endianness>>(&bytes).ok()?;
+    let name = name_in(elf, elf.sections.get(table.link as usize)?, symbol.st_name.get(elf.endian))?;
+    Some(name).filter(|name| !name.is_empty())
+}

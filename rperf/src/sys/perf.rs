@@ -1,0 +1,116 @@
+//! `perf_event_open`, and the calls on an open event.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+pub use perf_event_open_sys::bindings::{self as abi, perf_event_attr as Attr};
+use perf_event_open_sys::ioctls;
+
+use crate::machine::{Encoding, Modifiers};
+
+/// Whose activity an event counts.
+#[derive(Clone, Copy, Debug)]
+pub enum Subject<'a> {
+    Everyone,
+    /// A thread; 0 is the calling one.
+    Thread(u32),
+    /// An open cgroup folder.
+    Cgroup(BorrowedFd<'a>),
+}
+
+/// A disabled event that counts `encoding`.
+pub fn attr(encoding: &Encoding, modifiers: &Modifiers) -> Attr {
+    let mut attr = Attr { size: size_of::<Attr>() as u32, type_: encoding.kind, ..Attr::default() };
+    attr.config = encoding.config[0];
+    attr.config1 = encoding.config[1];
+    attr.config2 = encoding.config[2];
+    attr.config3 = encoding.config[3];
+    attr.set_disabled(1);
+    attr.set_exclude_user(modifiers.exclude_user.into());
+    attr.set_exclude_kernel(modifiers.exclude_kernel.into());
+    attr.set_exclude_hv(modifiers.exclude_hv.into());
+    attr.set_exclude_guest(modifiers.exclude_guest.into());
+    attr.set_exclude_host(modifiers.exclude_host.into());
+    attr.set_exclude_idle(modifiers.exclude_idle.into());
+    attr.set_pinned(modifiers.pinned.into());
+    attr.set_precise_ip(if modifiers.max_precise { 3 } else { modifiers.precise.into() });
+    attr
+}
+
+/// What an event and its inherited copies have counted so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reading {
+    pub count: u64,
+    /// Nanoseconds for which the event was enabled, and those in which it was on a counter.
+    pub enabled: u64,
+    pub running: u64,
+}
+
+#[derive(Debug)]
+pub struct PerfEvent(OwnedFd);
+
+fn check(result: i32) -> io::Result<i32> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+impl PerfEvent {
+    /// Opens an event on one CPU, or on whichever its thread runs on.
+    pub fn open(attr: &Attr, subject: Subject, cpu: Option<u32>, leader: Option<&PerfEvent>) -> io::Result<Self> {
+        let mut attr = *attr;
+        attr.read_format = (abi::PERF_FORMAT_TOTAL_TIME_ENABLED | abi::PERF_FORMAT_TOTAL_TIME_RUNNING).into();
+        let (pid, flags) = match subject {
+            Subject::Everyone => (-1, 0),
+            Subject::Thread(tid) => (tid as i32, 0),
+            Subject::Cgroup(folder) => (folder.as_raw_fd(), abi::PERF_FLAG_PID_CGROUP),
+        };
+        let cpu = cpu.map_or(-1, |cpu| cpu as i32);
+        let leader = leader.map_or(-1, AsRawFd::as_raw_fd);
+        let flags = (flags | abi::PERF_FLAG_FD_CLOEXEC).into();
+        // SAFETY: `attr` is whole and states its own size; the result is a new descriptor.
+        unsafe {
+            let fd = check(perf_event_open_sys::perf_event_open(&mut attr, pid, cpu, leader, flags))?;
+            Ok(Self(OwnedFd::from_raw_fd(fd)))
+        }
+    }
+
+    pub fn set_program(&self, program: BorrowedFd) -> io::Result<()> {
+        // SAFETY: the argument is a plain integer.
+        check(unsafe { ioctls::SET_BPF(self.as_raw_fd(), program.as_raw_fd() as u32) }).map(drop)
+    }
+
+    pub fn enable(&self) -> io::Result<()> {
+        // SAFETY: the argument is a plain integer.
+        check(unsafe { ioctls::ENABLE(self.as_raw_fd(), 0) }).map(drop)
+    }
+
+    pub fn disable(&self) -> io::Result<()> {
+        // SAFETY: the argument is a plain integer.
+        check(unsafe { ioctls::DISABLE(self.as_raw_fd(), 0) }).map(drop)
+    }
+
+    pub fn id(&self) -> io::Result<u64> {
+        let mut id = 0;
+        // SAFETY: the kernel writes one word to `id`.
+        check(unsafe { ioctls::ID(self.as_raw_fd(), &mut id) })?;
+        Ok(id)
+    }
+
+    pub fn read(&self) -> io::Result<Reading> {
+        let mut words = [0u64; 3];
+        rustix::io::read(&self.0, bytemuck::bytes_of_mut(&mut words))?;
+        let [count, enabled, running] = words;
+        Ok(Reading { count, enabled, running })
+    }
+}
+
+impl AsFd for PerfEvent {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl AsRawFd for PerfEvent {
+    fn as_raw_fd(&self) -> i32 {
+        self.0.as_raw_fd()
+    }
+}

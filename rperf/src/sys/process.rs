@@ -1,0 +1,71 @@
+//! rperf's own process: its clocks, its limits, and what it passes to a command.
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::time::{ClockId, clock_gettime};
+
+static FILE_LIMIT_AT_START: OnceLock<Rlimit> = OnceLock::new();
+
+fn read_clock(clock: ClockId) -> Duration {
+    clock_gettime(clock).try_into().unwrap_or_default()
+}
+
+/// Now, in nanoseconds on the clock of samples and side-band records.
+pub fn now() -> u64 {
+    // The kernel's records ignore time namespaces, which shift the clock that rperf reads.
+    static SHIFT: OnceLock<i64> = OnceLock::new();
+    let shift = SHIFT.get_or_init(|| {
+        let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
+        let mut numbers = offsets.split_whitespace().skip(1).map(|number| number.parse().unwrap_or(0i64));
+        numbers.next().unwrap_or(0) * 1_000_000_000 + numbers.next().unwrap_or(0)
+    });
+    (read_clock(ClockId::Monotonic).as_nanos() as u64).wrapping_add_signed(-shift)
+}
+
+pub fn cpu_time() -> Duration {
+    read_clock(ClockId::ProcessCPUTime)
+}
+
+pub fn resident_bytes() -> u64 {
+    let statm = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
+    let pages = statm.split(' ').nth(1).and_then(|pages| pages.parse::<u64>().ok());
+    pages.unwrap_or(0) * rustix::param::page_size() as u64
+}
+
+/// Raises the soft limits on open files and locked memory to the hard ones.
+pub fn raise_limits() {
+    FILE_LIMIT_AT_START.get_or_init(|| getrlimit(Resource::Nofile));
+    for resource in [Resource::Nofile, Resource::Memlock] {
+        let maximum = getrlimit(resource).maximum;
+        // If this fails, the call that meets the limit reports it.
+        setrlimit(resource, Rlimit { current: maximum, maximum }).ok();
+    }
+}
+
+pub fn file_limit() -> u64 {
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+}
+
+/// Gives a command the limit on open files that rperf started with: `select` needs a low one.
+pub fn restore_limits(command: &mut Command) {
+    if let Some(&limit) = FILE_LIMIT_AT_START.get().filter(|limit| limit.current != limit.maximum) {
+        // SAFETY: one system call, which neither allocates nor locks.
+        unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, limit)?)) };
+    }
+}
+
+/// A copy of some of rperf's own memory. Unlike `/proc/self/mem`, this works with file capabilities.
+pub fn copy_own_memory(range: std::ops::Range<u64>) -> std::io::Result<Vec<u8>> {
+    let mut bytes = vec![0u8; (range.end - range.start) as usize];
+    let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+    let remote = libc::iovec { iov_base: range.start as *mut _, iov_len: bytes.len() };
+    // SAFETY: the kernel checks the source, and the destination is `bytes`.
+    match unsafe { libc::process_vm_readv(libc::getpid(), &local, 1, &remote, 1, 0) } {
+        -1 => Err(std::io::Error::last_os_error()),
+        _ => Ok(bytes),
+    }
+}

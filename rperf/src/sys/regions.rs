@@ -1,0 +1,53 @@
+//! BPF arrays that are mapped into rperf.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+
+use memmap2::{MmapMut, MmapOptions, MmapRaw};
+use rperf_common::cpu_state::CpuState;
+use rperf_common::fold_log::{HEAD_WORDS, Log};
+
+const STATE_WORDS: usize = size_of::<CpuState>() / 8;
+
+/// Maps an array that no program touches while rperf does.
+pub fn map_private_array(map: BorrowedFd, bytes: usize) -> io::Result<MmapMut> {
+    // SAFETY: only this process has the map, and it runs the programs that use it.
+    unsafe { MmapOptions::new().len(bytes).map_mut(&map) }
+}
+
+/// Each CPU's [`CpuState`] and two log halves.
+pub struct Regions {
+    map: MmapRaw,
+    log_words: usize,
+    count: usize,
+}
+
+impl Regions {
+    pub fn bytes_each(log_words: usize) -> usize {
+        (8 * (STATE_WORDS + 2 * (HEAD_WORDS + log_words))).next_multiple_of(align_of::<CpuState>())
+    }
+
+    pub fn new(map: BorrowedFd, count: usize, log_words: usize) -> io::Result<Self> {
+        let map = MmapOptions::new().len(count * Self::bytes_each(log_words)).map_raw(&map)?;
+        Ok(Self { map, log_words, count })
+    }
+
+    fn start(&self, slot: usize) -> *mut u64 {
+        assert!(slot < self.count);
+        self.map.as_mut_ptr().wrapping_add(slot * Self::bytes_each(self.log_words)).cast()
+    }
+
+    pub fn state(&self, slot: usize) -> &CpuState {
+        // SAFETY: a region starts with an aligned `CpuState`, which is all atomics.
+        unsafe { &*self.start(slot).cast() }
+    }
+
+    /// The half that the program does not write to.
+    pub fn idle_half(&mut self, slot: usize) -> Log<'_> {
+        let words = HEAD_WORDS + self.log_words;
+        let half = STATE_WORDS + (1 - self.state(slot).active_half()) * words;
+        // SAFETY: the half is within the region. `take_half` saw the last program out of it, and
+        // it cannot become active again while `self` is borrowed.
+        Log::new(unsafe { std::slice::from_raw_parts_mut(self.start(slot).add(half), words) })
+    }
+}
