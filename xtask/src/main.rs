@@ -6,6 +6,7 @@ mod lint;
 mod run;
 mod test;
 mod tools;
+mod vm;
 
 use std::path::{Path, PathBuf};
 
@@ -26,6 +27,8 @@ enum Chore {
     Bench(bench::Options),
     /// Regenerate the committed BPF object
     BuildEbpf,
+    /// Run the end-to-end tests in QEMU guests
+    Vm(vm::Options),
 }
 
 fn main() -> Result<()> {
@@ -37,6 +40,7 @@ fn main() -> Result<()> {
         Chore::Lint => lint::run(&shell),
         Chore::Bench(options) => bench::run(&shell, &options),
         Chore::BuildEbpf => ebpf::build(&shell),
+        Chore::Vm(options) => vm::run(&shell, &options),
     }
 }
 

@@ -1,0 +1,74 @@
+//! Facts about the machine, and changes to it that are undone on drop.
+
+use std::fs;
+use std::path::PathBuf;
+
+use super::is_guest;
+
+/// The name and first CPU of each core PMU, in the order of those CPUs.
+pub fn core_pmus() -> Vec<(String, usize)> {
+    let describe = |folder: PathBuf| {
+        let name = folder.file_name()?.to_str()?.to_owned();
+        let cpus = fs::read_to_string(folder.join("cpus")).ok();
+        let cpus = cpus.or((name == "cpu").then(|| "0".into()))?;
+        Some((name, cpus.trim().split(['-', ',']).next()?.parse().ok()?))
+    };
+    let folders = fs::read_dir("/sys/bus/event_source/devices").unwrap();
+    let mut pmus: Vec<_> = folders.filter_map(|entry| describe(entry.unwrap().path())).collect();
+    pmus.sort_by_key(|(_, cpu)| *cpu);
+    pmus
+}
+
+/// A cgroup of the test's own. Declare it before its processes, so that it is dropped after them.
+pub struct Cgroup {
+    /// Its path below the cgroup root.
+    pub name: String,
+    pub folder: String,
+}
+
+impl Cgroup {
+    pub fn new(name: &str) -> Self {
+        let mounts = fs::read_to_string("/proc/mounts").unwrap();
+        let mut mounts = mounts.lines().map(|line| line.split(' ').collect::<Vec<_>>());
+        let root = mounts.find(|fields| fields[2] == "cgroup2").expect("cgroup v2 is mounted")[1];
+        let name = format!("rperf-test-{}-{name}", std::process::id());
+        let folder = format!("{root}/{name}");
+        fs::create_dir(&folder).unwrap();
+        Self { name, folder }
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        fs::remove_dir(&self.folder).ok();
+    }
+}
+
+/// A changed setting of the whole machine.
+pub struct Setting {
+    path: String,
+    before: String,
+}
+
+impl Setting {
+    pub fn kernel(name: &str, value: &str) -> Self {
+        Self::new(format!("/proc/sys/kernel/{name}"), value)
+    }
+
+    pub fn offline(cpu: usize) -> Self {
+        Self::new(format!("/sys/devices/system/cpu/cpu{cpu}/online"), "0")
+    }
+
+    fn new(path: String, value: &str) -> Self {
+        assert!(is_guest(), "only a guest's settings may be changed");
+        let before = fs::read_to_string(&path).unwrap();
+        fs::write(&path, value).expect(&path);
+        Self { path, before }
+    }
+}
+
+impl Drop for Setting {
+    fn drop(&mut self) {
+        fs::write(&self.path, &self.before).expect(&self.path);
+    }
+}

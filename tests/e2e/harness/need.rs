@@ -1,0 +1,63 @@
+//! What a test needs of the machine.
+
+use std::{env, fs};
+
+use libtest_mimic::{Completion, Trial};
+
+#[derive(Clone, Copy)]
+pub enum Need {
+    Root,
+    /// The test watches or changes the whole machine.
+    Guest,
+    Program(&'static str),
+    /// It may run on the CPUs numbered below this.
+    Cpus(usize),
+    HybridPmu,
+    OneCoreType,
+    NoPmu,
+    FileSystem(&'static str),
+}
+
+pub fn is_guest() -> bool {
+    env::var_os("RPERF_GUEST").is_some()
+}
+
+impl Need {
+    fn check(self) -> Result<(), String> {
+        let pmus = || super::core_pmus().len();
+        let (is_met, what) = match self {
+            Self::Root => (rustix::process::geteuid().is_root(), "root".into()),
+            Self::Guest => (is_guest(), "a guest: cargo xtask vm".into()),
+            Self::Program(name) => {
+                let path = env::var_os("PATH").unwrap_or_default();
+                (env::split_paths(&path).any(|folder| folder.join(name).is_file()), name.into())
+            }
+            Self::Cpus(count) => {
+                let allowed = rustix::thread::sched_getaffinity(None).unwrap();
+                ((0..count).all(|cpu| allowed.is_set(cpu)), format!("{count} CPUs"))
+            }
+            // A guest that should have two PMUs and does not must fail, not skip.
+            Self::HybridPmu => (
+                pmus() > 1 || env::var_os("RPERF_GUEST_HYBRID").is_some(),
+                "two core PMUs: cargo xtask vm".into(),
+            ),
+            Self::OneCoreType => (pmus() <= 1, "a machine with one core type".into()),
+            Self::NoPmu => (pmus() == 0, "a machine without a PMU".into()),
+            Self::FileSystem(name) => {
+                let known = fs::read_to_string("/proc/filesystems").unwrap();
+                (known.split_whitespace().any(|word| word == name), format!("{name} support"))
+            }
+        };
+        if is_met { Ok(()) } else { Err(format!("needs {what}")) }
+    }
+}
+
+pub fn trial(name: String, needs: Vec<Need>, test: fn()) -> Trial {
+    Trial::ignorable_test(name, move || {
+        if let Err(reason) = needs.into_iter().try_for_each(Need::check) {
+            return Ok(Completion::ignored_with(reason));
+        }
+        test();
+        Ok(Completion::Completed)
+    })
+}

@@ -1,0 +1,25 @@
+//! The tests, a module for each topic.
+
+macro_rules! topics {
+    ($($topic:ident)*) => {
+        pub fn all() -> Vec<libtest_mimic::Trial> {
+            [$($topic::trials()),*].into_iter().flatten().collect()
+        }
+    };
+}
+
+mod core_types;
+mod counting;
+mod errors;
+mod events;
+mod files;
+mod hybrid;
+mod kernel;
+mod machine;
+mod output;
+mod privileges;
+mod processes;
+mod symbols;
+mod tui;
+
+topics!(counting events processes files symbols kernel output errors privileges tui core_types hybrid machine);

@@ -1,0 +1,98 @@
+//! Processes, their names, and the places where they run.
+
+use std::ffi::CString;
+use std::io::Read;
+use std::os::fd::AsRawFd;
+
+use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
+use rustix::process::{Pid, Uid, WaitOptions, waitpid};
+use rustix::thread::{self, CpuSet};
+
+use super::checked;
+
+pub fn rename(name: &str) {
+    thread::set_name(&CString::new(name).unwrap()).unwrap();
+}
+
+pub fn pin(cpu: usize) {
+    let mut cpus = CpuSet::new();
+    cpus.set(cpu);
+    thread::sched_setaffinity(None, &cpus).unwrap();
+}
+
+pub fn become_user(uid: u32) {
+    thread::set_thread_uid(Uid::from_raw(uid)).unwrap();
+}
+
+/// Runs `block` in a child, which gets the `wanted` pid if there is one.
+pub fn fork(wanted: Option<i32>, block: impl FnOnce()) -> Pid {
+    // SAFETY: the workload has one thread here, and the array is a whole `clone_args`.
+    let child = checked(unsafe {
+        match wanted {
+            None => libc::fork(),
+            Some(pid) => {
+                let (signal, set_tid) = (libc::SIGCHLD as u64, &raw const pid as u64);
+                let arguments = [0, 0, 0, 0, signal, 0, 0, 0, set_tid, 1];
+                libc::syscall(libc::SYS_clone3, &arguments, size_of_val(&arguments)) as i32
+            }
+        }
+    });
+    Pid::from_raw(child).unwrap_or_else(|| {
+        block();
+        std::process::exit(0)
+    })
+}
+
+/// Waits for a child, and fails as it did.
+pub fn reap(child: Pid) {
+    let (_, status) = waitpid(Some(child), WaitOptions::empty()).unwrap().unwrap();
+    if status.exit_status() != Some(0) {
+        std::process::exit(status.exit_status().unwrap_or(1));
+    }
+}
+
+/// Forks and prints pids until there is input, and a few times more. Only then do all the
+/// children run `block`.
+pub fn keep_forking(block: impl Fn()) {
+    const MOST_CHILDREN: usize = 2000;
+    let (mut gate, latch) = std::io::pipe().unwrap();
+    let mut fork_one = || {
+        let child = fork(None, || {
+            // SAFETY: the child exits without dropping its copy of `latch`.
+            unsafe { libc::close(latch.as_raw_fd()) };
+            gate.read_to_end(&mut Vec::new()).unwrap();
+            block();
+        });
+        println!("{}", child.as_raw_pid());
+        child
+    };
+    let mut input = libc::pollfd { fd: libc::STDIN_FILENO, events: libc::POLLIN, revents: 0 };
+    let mut children = Vec::new();
+    // SAFETY: one `pollfd` is passed.
+    while children.len() < MOST_CHILDREN && unsafe { libc::poll(&mut input, 1, 1) } == 0 {
+        children.push(fork_one());
+    }
+    super::await_input();
+    children.extend((0..5).map(|_| fork_one()));
+    drop(latch);
+    children.into_iter().for_each(reap);
+}
+
+/// Runs `block` as pid 1 of a new pid namespace, with mounts and a `/proc` of its own.
+pub fn in_new_namespaces(block: impl Fn()) {
+    reap(fork(None, || {
+        // SAFETY: neither namespace affects memory or file descriptors.
+        checked(unsafe { libc::unshare(libc::CLONE_NEWPID | libc::CLONE_NEWNS) });
+        mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC).unwrap();
+        reap(fork(None, || {
+            mount("proc", "/proc", "proc", MountFlags::empty(), None).unwrap();
+            block();
+        }));
+    }));
+}
+
+pub fn mount_overlay(top: &str, bottom: &str, place: &str) {
+    assert_eq!(std::process::id(), 1, "mount only inside `namespaces`");
+    let options = CString::new(format!("lowerdir={top}:{bottom}")).unwrap();
+    mount("overlay", place, "overlay", MountFlags::empty(), &*options).unwrap();
+}

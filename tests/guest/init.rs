@@ -1,0 +1,64 @@
+//! The first process of a QEMU guest: prepares the machine, runs the tests and prints a verdict.
+
+use std::fs::{self, File};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use rustix::mount::{MountFlags, mount};
+use rustix::system::{RebootCommand, finit_module, reboot};
+
+const FILE_SYSTEMS: [(&str, &str); 5] = [
+    ("proc", "/proc"),
+    ("sysfs", "/sys"),
+    ("devtmpfs", "/dev"),
+    ("tmpfs", "/tmp"),
+    ("cgroup2", "/sys/fs/cgroup"),
+];
+
+fn main() -> Result<()> {
+    ensure!(std::process::id() == 1, "this is a guest's init; run `cargo xtask vm`");
+    match prepare().and_then(|()| run_tests()) {
+        Ok(()) => println!("\nguest verdict: passed"),
+        Err(error) => println!("\nguest verdict: {error:#}"),
+    }
+    rustix::termios::tcdrain(std::io::stdout())?;
+    Ok(reboot(RebootCommand::PowerOff)?)
+}
+
+fn prepare() -> Result<()> {
+    for (kind, place) in FILE_SYSTEMS {
+        fs::create_dir_all(place)?;
+        mount(kind, place, kind, MountFlags::empty(), None).context(place)?;
+    }
+    let modules = fs::read_dir("/modules")?.map(|entry| entry.map(|entry| entry.path()));
+    let mut modules = modules.collect::<Result<Vec<_>, _>>()?;
+    modules.sort();
+    for module in modules {
+        finit_module(File::open(&module)?, c"", 0).with_context(|| format!("{module:?}"))?;
+    }
+    // A slow emulated interrupt makes the kernel lower the sample rate in the middle of a test.
+    fs::write("/proc/sys/kernel/perf_cpu_time_max_percent", "100")?;
+    println!("Linux {}", rustix::system::uname().version().to_string_lossy());
+    Ok(())
+}
+
+fn run_tests() -> Result<()> {
+    let mut failed = Vec::new();
+    let filters = fs::read_to_string("/filters")?;
+    for filter in filters.lines() {
+        let tests = || {
+            let mut tests = Command::new("/e2e");
+            tests
+                .args([filter, "--color=never"])
+                .env("RPERF_BIN", "/rperf")
+                .env("RPERF_GUEST", "1");
+            tests
+        };
+        ensure!(!tests().arg("--list").output()?.stdout.is_empty(), "no test matches {filter}");
+        if !tests().status()?.success() {
+            failed.push(filter);
+        }
+    }
+    ensure!(failed.is_empty(), "tests failed in {}", failed.join(" "));
+    Ok(())
+}
