@@ -39,8 +39,8 @@ impl Task {
             migrations: self.field::<u64>(config!(offsets.task_migrations)) as u32,
             image: started ^ execs << 48,
             comm: [self.field(comm), self.field(comm + 8)],
-            // SAFETY: the helper takes nothing.
             cgroup: if config!(tell_cgroups_apart) != 0 {
+                // SAFETY: the helper takes nothing.
                 unsafe { bpf_get_current_cgroup_id() }
             } else {
                 0

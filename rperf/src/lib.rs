@@ -1,9 +1,13 @@
 //! The rperf profiler. This library serves the `rperf` command and has no stable interface.
 
+pub mod cli;
+pub mod collect;
 pub mod error;
 pub mod machine;
-pub mod collect;
 pub mod normalise;
+pub mod output;
 pub mod profile;
 pub mod symbols;
 pub mod sys;
+pub mod tui;
+pub mod view;

@@ -32,25 +32,47 @@ pub struct Attacher {
 
 impl Attacher {
     /// Side-band records must already be flowing, so that each task is either listed or announced.
-    pub fn start(events: &mut Events, machine: &Machine, pids: &[u32], tids: &[u32]) -> Result<Self> {
-        ensure!(procfs::is_ours(), "/proc belongs to another pid namespace; mount this one's, as `unshare --mount-proc` does");
-        for (task, kind) in pids.iter().map(|pid| (pid, "process")).chain(tids.iter().map(|tid| (tid, "thread"))) {
-            ensure!(procfs::threads(*task).into_iter().any(procfs::is_running), "there is no {kind} {task}; check the id with `ps`");
+    pub fn start(
+        events: &mut Events,
+        machine: &Machine,
+        pids: &[u32],
+        tids: &[u32],
+    ) -> Result<Self> {
+        ensure!(
+            procfs::is_ours(),
+            "/proc belongs to another pid namespace; mount this one's, as `unshare --mount-proc` does"
+        );
+        for (task, kind) in
+            pids.iter().map(|pid| (pid, "process")).chain(tids.iter().map(|tid| (tid, "thread")))
+        {
+            ensure!(
+                procfs::threads(*task).into_iter().any(procfs::is_running),
+                "there is no {kind} {task}; check the id with `ps`"
+            );
         }
         let mut attacher = Self::default();
         let family = if pids.is_empty() { Vec::new() } else { procfs::with_descendants(pids) };
         let threads: Vec<u32> = family.into_iter().flat_map(procfs::threads).collect();
-        let needed = (threads.len() + tids.len()) * events.descriptors_each() + machine.online.len() + 32;
+        let needed =
+            (threads.len() + tids.len()) * events.descriptors_each() + machine.online.len() + 32;
         if needed as u64 > process::file_limit() {
             return Err(explain::too_many_files(needed));
         }
-        threads.into_iter().try_for_each(|tid| attacher.attach(events, machine, tid, Reach::Descendants))?;
+        threads
+            .into_iter()
+            .try_for_each(|tid| attacher.attach(events, machine, tid, Reach::Descendants))?;
         tids.iter().try_for_each(|&tid| attacher.attach(events, machine, tid, Reach::Alone))?;
         attacher.started = process::now();
         Ok(attacher)
     }
 
-    fn attach(&mut self, events: &mut Events, machine: &Machine, tid: u32, reach: Reach) -> Result<()> {
+    fn attach(
+        &mut self,
+        events: &mut Events,
+        machine: &Machine,
+        tid: u32,
+        reach: Reach,
+    ) -> Result<()> {
         if !self.threads.contains_key(&tid) {
             events.attach(machine, Subject::Thread(tid), reach)?;
             // The children of a single thread are never wanted.
@@ -66,9 +88,17 @@ impl Attacher {
         (age < SETTLING_NANOSECONDS && !self.threads.is_empty()).then_some(age / 4 + 500_000)
     }
 
-    pub fn on_fork(&mut self, events: &mut Events, machine: &Machine, parent_thread: u32, tid: u32, time: u64) -> Result<()> {
+    pub fn on_fork(
+        &mut self,
+        events: &mut Events,
+        machine: &Machine,
+        parent_thread: u32,
+        tid: u32,
+        time: u64,
+    ) -> Result<()> {
         let Some(parent) = self.threads.get_mut(&parent_thread) else { return Ok(()) };
-        let is_doubtful = time <= parent.at || !std::mem::replace(&mut parent.has_forked_since, true);
+        let is_doubtful =
+            time <= parent.at || !std::mem::replace(&mut parent.has_forked_since, true);
         if is_doubtful && time < self.started + SETTLING_NANOSECONDS {
             self.attach(events, machine, tid, Reach::Descendants)?;
         }
@@ -84,7 +114,8 @@ impl Attacher {
         for record in records {
             let Record::Context { identity, .. } = record else { continue };
             let root = identity.root_event;
-            let known = oldest.entry((identity.global_tid, identity.image, identity.event)).or_insert(root);
+            let known =
+                oldest.entry((identity.global_tid, identity.image, identity.event)).or_insert(root);
             let newer = root.max(*known);
             *known = root.min(*known);
             if newer != *known && !self.is_redundant(newer) {

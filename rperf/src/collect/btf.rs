@@ -27,14 +27,28 @@ impl Btf {
             let mut file = std::fs::File::open(PATH)?;
             let length = file.metadata()?.len() as usize;
             let mut words = vec![0u32; length.div_ceil(4)];
-            std::io::Read::read_exact(&mut file, &mut bytemuck::cast_slice_mut(&mut words)[..length]).map(|()| words)
+            std::io::Read::read_exact(
+                &mut file,
+                &mut bytemuck::cast_slice_mut(&mut words)[..length],
+            )
+            .map(|()| words)
         };
-        let words = read().with_context(|| format!("rperf needs a kernel built with CONFIG_DEBUG_INFO_BTF: cannot read {PATH}"))?;
+        let words = read().with_context(|| {
+            format!("rperf needs a kernel built with CONFIG_DEBUG_INFO_BTF: cannot read {PATH}")
+        })?;
         let [magic, header, types, types_length, strings] = *words.first_chunk().unwrap_or(&[0; 5]);
         ensure!(magic as u16 == MAGIC, "{PATH} is not BTF");
         let next = (header + types) as usize / 4;
-        let (types_end, strings_start) = (next + types_length as usize / 4, (header + strings) as usize);
-        Ok(Self { words, types_end, strings_start, positions: Vec::new(), structs: Vec::new(), next })
+        let (types_end, strings_start) =
+            (next + types_length as usize / 4, (header + strings) as usize);
+        Ok(Self {
+            words,
+            types_end,
+            strings_start,
+            positions: Vec::new(),
+            structs: Vec::new(),
+            next,
+        })
     }
 
     /// The offset in bytes of a field such as `task_struct.se.nr_migrations`.
@@ -46,7 +60,11 @@ impl Btf {
                 self.member(outer, name).map(|(inner, within)| (inner, offset + within))
             })
         });
-        Ok(field.with_context(|| format!("this kernel has no `{path}`; rperf supports Linux 6.1 and later"))?.1)
+        Ok(field
+            .with_context(|| {
+                format!("this kernel has no `{path}`; rperf supports Linux 6.1 and later")
+            })?
+            .1)
     }
 
     fn find_struct(&mut self, name: &str) -> Option<usize> {
@@ -71,7 +89,9 @@ impl Btf {
             let offset = (bits & 0xff_ffff) / 8;
             if name_offset == 0 {
                 let anonymous = self.position_of(type_id)?;
-                return self.member(anonymous, name).map(|(inner, within)| (inner, offset + within));
+                return self
+                    .member(anonymous, name)
+                    .map(|(inner, within)| (inner, offset + within));
             }
             self.is_named(member, name).then(|| Some((self.position_of(type_id)?, offset)))?
         })
@@ -85,7 +105,8 @@ impl Btf {
     }
 
     fn step(&mut self) -> Option<()> {
-        let (kind, count) = self.kind_and_count(self.next).filter(|_| self.next < self.types_end)?;
+        let (kind, count) =
+            self.kind_and_count(self.next).filter(|_| self.next < self.types_end)?;
         self.positions.push(self.next as u32);
         if kind == STRUCT {
             self.structs.push(self.next as u32);
@@ -110,6 +131,8 @@ impl Btf {
     fn is_named(&self, position: usize, name: &str) -> bool {
         let bytes: &[u8] = bytemuck::cast_slice(&self.words);
         let stored = bytes.get(self.strings_start + self.words[position] as usize..);
-        stored.and_then(|stored| stored.strip_prefix(name.as_bytes())).is_some_and(|rest| rest.first() == Some(&0))
+        stored
+            .and_then(|stored| stored.strip_prefix(name.as_bytes()))
+            .is_some_and(|rest| rest.first() == Some(&0))
     }
 }

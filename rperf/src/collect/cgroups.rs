@@ -12,9 +12,13 @@ use crate::profile::UNKNOWN;
 /// Where a cgroup file system is mounted that satisfies `accept(type, options)`.
 fn mount_point(accept: impl Fn(&str, &str) -> bool) -> Option<PathBuf> {
     let mounts = fs::read("/proc/self/mounts").ok()?;
-    String::from_utf8_lossy(&mounts).lines().find_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
-        [_, folder, kind, options, ..] if accept(kind, options) => Some(folder.replace("\\040", " ").into()),
-        _ => None,
+    String::from_utf8_lossy(&mounts).lines().find_map(|line| {
+        match line.split(' ').collect::<Vec<_>>()[..] {
+            [_, folder, kind, options, ..] if accept(kind, options) => {
+                Some(folder.replace("\\040", " ").into())
+            }
+            _ => None,
+        }
     })
 }
 
@@ -24,7 +28,10 @@ fn unified_root() -> Option<PathBuf> {
 
 /// The hierarchy that perf events follow: version 1 if it has claimed them, else version 2.
 pub fn event_root() -> Option<PathBuf> {
-    mount_point(|kind, options| kind == "cgroup" && options.split(',').any(|option| option == "perf_event")).or_else(unified_root)
+    mount_point(|kind, options| {
+        kind == "cgroup" && options.split(',').any(|option| option == "perf_event")
+    })
+    .or_else(unified_root)
 }
 
 /// The folders of these cgroups, without those that lie inside another.
@@ -34,8 +41,17 @@ pub fn folders(names: &[String]) -> Result<Vec<PathBuf>> {
         let root = event_root().context("-G needs a cgroup file system, and none is mounted")?;
         let name = Path::new(name);
         let below = name.strip_prefix(&root).or_else(|_| name.strip_prefix("/")).unwrap_or(name);
-        let folder = root.join(below).canonicalize().ok().filter(|folder| folder.starts_with(&root) && folder.is_dir());
-        ensure!(folder.is_some(), "there is no cgroup {}: give a path below {}", name.display(), root.display());
+        let folder = root
+            .join(below)
+            .canonicalize()
+            .ok()
+            .filter(|folder| folder.starts_with(&root) && folder.is_dir());
+        ensure!(
+            folder.is_some(),
+            "there is no cgroup {}: give a path below {}",
+            name.display(),
+            root.display()
+        );
         folders.extend(folder);
     }
     folders.sort();
@@ -63,7 +79,9 @@ impl CgroupPaths {
             }
             let memberships = fs::read_to_string(format!("/proc/{tid}/cgroup")).unwrap_or_default();
             let own = memberships.lines().find_map(|line| line.strip_prefix("0::/"));
-            if let Some(path) = own.filter(|path| root.join(path).metadata().is_ok_and(|folder| folder.ino() == id)) {
+            if let Some(path) =
+                own.filter(|path| root.join(path).metadata().is_ok_and(|folder| folder.ino() == id))
+            {
                 self.by_id.insert(id, format!("/{path}"));
             } else if now > self.walked_at + WALK_INTERVAL {
                 self.walked_at = now;
@@ -78,7 +96,8 @@ impl CgroupPaths {
 fn walk(root: &Path, by_id: &mut HashMap<u64, String>) {
     let mut unread = vec![String::new()];
     while let Some(path) = unread.pop() {
-        let entries = fs::read_dir(root.join(path.trim_start_matches('/'))).into_iter().flatten().flatten();
+        let entries =
+            fs::read_dir(root.join(path.trim_start_matches('/'))).into_iter().flatten().flatten();
         for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
             let inner = format!("{path}/{}", entry.file_name().to_string_lossy());
             by_id.insert(entry.ino(), inner.clone());

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use rperf_common::config::MAX_EVENTS;
 
-use super::plan::{Plan, Scope};
 use super::explain;
+use super::plan::{Plan, Scope};
 use crate::machine::{Encoding, Event, Machine, Rate};
 use crate::profile::{CoreTypeInfo, EventInfo, EventPart, Layout};
 use crate::sys::perf::{self, Attr, PerfEvent, Subject};
@@ -24,21 +24,31 @@ pub struct Chosen {
 pub fn choose(plan: &Plan, notes: &mut Vec<String>) -> Result<Vec<Chosen>> {
     let with_rate = |events: Vec<Event>, hertz, notes: &mut Vec<String>| -> Result<Vec<Chosen>> {
         let each = |event: Event| {
-            let rate = allowed_rate(&event, event.rate.or(plan.rate).unwrap_or(Rate::Frequency(hertz)), notes);
+            let rate = allowed_rate(
+                &event,
+                event.rate.or(plan.rate).unwrap_or(Rate::Frequency(hertz)),
+                notes,
+            );
             try_encodings(event, rate, plan)
         };
         events.into_iter().map(each).collect()
     };
     if plan.events.len() > MAX_EVENTS {
-        return Err(usage!("{} events are too many; rperf samples at most {MAX_EVENTS} at once", plan.events.len()));
+        return Err(usage!(
+            "{} events are too many; rperf samples at most {MAX_EVENTS} at once",
+            plan.events.len()
+        ));
     }
     if !plan.events.is_empty() {
         return with_rate(plan.events.clone(), DEFAULT_HERTZ, notes);
     }
     let named = |names: &str| plan.machine.events(&[names.to_owned()]);
     // Cycles alone cannot tell a slow loop from a loop on a slow core.
-    let (names, hertz) =
-        if plan.machine.core_types.len() > 1 { ("cycles,instructions", DEFAULT_HERTZ / 2) } else { ("cycles", DEFAULT_HERTZ) };
+    let (names, hertz) = if plan.machine.core_types.len() > 1 {
+        ("cycles,instructions", DEFAULT_HERTZ / 2)
+    } else {
+        ("cycles", DEFAULT_HERTZ)
+    };
     let hardware = plan.machine.has_core_pmu().then(|| with_rate(named(names)?, hertz, notes));
     hardware.and_then(Result::ok).map(Ok).unwrap_or_else(|| {
         notes.push("no hardware PMU: sampling cpu-clock, not cycles".to_owned());
@@ -47,14 +57,20 @@ pub fn choose(plan: &Plan, notes: &mut Vec<String>) -> Result<Vec<Chosen>> {
 }
 
 fn allowed_rate(event: &Event, rate: Rate, notes: &mut Vec<String>) -> Rate {
-    let limit = explain::sysctl("perf_event_max_sample_rate").map_or(u64::MAX, |limit| limit as u64);
+    let limit =
+        explain::sysctl("perf_event_max_sample_rate").map_or(u64::MAX, |limit| limit as u64);
     match rate {
         Rate::Frequency(hertz) if hertz > limit => {
-            notes.push(format!("sampling at {limit} Hz, the most that kernel.perf_event_max_sample_rate allows"));
+            notes.push(format!(
+                "sampling at {limit} Hz, the most that kernel.perf_event_max_sample_rate allows"
+            ));
             Rate::Frequency(limit)
         }
         Rate::Period(period) if event.is_clock && period < SHORTEST_CLOCK_PERIOD => {
-            notes.push(format!("sampling {} every {SHORTEST_CLOCK_PERIOD} ns, its shortest period", event.name));
+            notes.push(format!(
+                "sampling {} every {SHORTEST_CLOCK_PERIOD} ns, its shortest period",
+                event.name
+            ));
             Rate::Period(SHORTEST_CLOCK_PERIOD)
         }
         _ => rate,
@@ -80,7 +96,12 @@ fn try_encodings(mut event: Event, rate: Rate, plan: &Plan) -> Result<Chosen> {
     }
 }
 
-fn accepted_attr(event: &Event, encoding: &Encoding, rate: Rate, plan: &Plan) -> std::io::Result<Attr> {
+fn accepted_attr(
+    event: &Event,
+    encoding: &Encoding,
+    rate: Rate,
+    plan: &Plan,
+) -> std::io::Result<Attr> {
     let mut attr = perf::attr(encoding, &event.modifiers);
     match rate {
         Rate::Period(period) => attr.sample_period = period,
@@ -91,7 +112,11 @@ fn accepted_attr(event: &Event, encoding: &Encoding, rate: Rate, plan: &Plan) ->
     }
     // Keeps Intel's large PEBS off, which would deliver samples without running the program.
     attr.wakeup_events = 1;
-    let cpu = plan.machine.online.iter().find(|&cpu| encoding.cpus.as_ref().is_none_or(|cpus| cpus.contains(cpu)));
+    let cpu = plan
+        .machine
+        .online
+        .iter()
+        .find(|&cpu| encoding.cpus.as_ref().is_none_or(|cpus| cpus.contains(cpu)));
     if event.is_software || cpu.is_none() {
         return Ok(attr);
     }
@@ -99,7 +124,9 @@ fn accepted_attr(event: &Event, encoding: &Encoding, rate: Rate, plan: &Plan) ->
     let subject = if follows_tasks { Subject::Thread(0) } else { Subject::Everyone };
     loop {
         match PerfEvent::open(&attr, subject, cpu, None) {
-            Err(_) if event.modifiers.max_precise && attr.precise_ip() > 0 => attr.set_precise_ip(attr.precise_ip() - 1),
+            Err(_) if event.modifiers.max_precise && attr.precise_ip() > 0 => {
+                attr.set_precise_ip(attr.precise_ip() - 1)
+            }
             result => return result.map(|_| attr),
         }
     }
@@ -107,7 +134,9 @@ fn accepted_attr(event: &Event, encoding: &Encoding, rate: Rate, plan: &Plan) ->
 
 pub fn layout(machine: &Machine, chosen: &[Chosen]) -> Layout {
     let event = |chosen: &Chosen| {
-        let part = |core_type| chosen.event.name_on(core_type).map(|name| EventPart { name, ..EventPart::default() });
+        let part = |core_type| {
+            chosen.event.name_on(core_type).map(|name| EventPart { name, ..EventPart::default() })
+        };
         EventInfo {
             name: chosen.event.name.clone(),
             is_clock: chosen.event.is_clock,

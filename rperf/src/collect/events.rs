@@ -59,7 +59,13 @@ pub struct Events {
 
 impl Events {
     pub fn new(chosen: Vec<Chosen>, programs: Vec<OwnedFd>, only_cpus: Option<CpuSet>) -> Self {
-        Self { open: Vec::new(), closed: vec![Counted::default(); chosen.len()], chosen, programs, only_cpus }
+        Self {
+            open: Vec::new(),
+            closed: vec![Counted::default(); chosen.len()],
+            chosen,
+            programs,
+            only_cpus,
+        }
     }
 
     /// Starts every event on `subject`. A thread that has just exited is no error.
@@ -73,20 +79,33 @@ impl Events {
                 attr.set_inherit((reach != Reach::Alone).into());
                 attr.set_enable_on_exec((reach == Reach::Command).into());
                 let allowed = self.only_cpus.as_ref().unwrap_or(&machine.online);
-                let cpus = encoding.cpus.as_ref().map_or_else(|| allowed.clone(), |cpus| cpus.intersection(allowed));
+                let cpus = encoding
+                    .cpus
+                    .as_ref()
+                    .map_or_else(|| allowed.clone(), |cpus| cpus.intersection(allowed));
                 // These events need no ring, so one descriptor can follow a thread over all CPUs.
                 let follows = tid.is_some() && self.only_cpus.is_none();
-                let places: Vec<Option<u32>> = if follows { vec![None] } else { cpus.iter().map(Some).collect() };
+                let places: Vec<Option<u32>> =
+                    if follows { vec![None] } else { cpus.iter().map(Some).collect() };
                 for cpu in places {
                     let group = chosen.event.group.map(|group| (group, &encoding.pmu, cpu));
-                    let leader = group.and_then(|group| leaders.get(&group)).map(|&at: &usize| &self.open[at].handle);
-                    let opened = PerfEvent::open(&attr, subject, cpu, leader)
-                        .and_then(|handle| handle.set_program(self.programs[index].as_fd()).map(|()| handle));
+                    let leader = group
+                        .and_then(|group| leaders.get(&group))
+                        .map(|&at: &usize| &self.open[at].handle);
+                    let opened = PerfEvent::open(&attr, subject, cpu, leader).and_then(|handle| {
+                        handle.set_program(self.programs[index].as_fd()).map(|()| handle)
+                    });
                     let handle = match opened {
                         Err(error) if has_gone(&error, cpu) => continue,
-                        opened => opened.map_err(|error| explain::event(&chosen.event.name, &error))?,
+                        opened => {
+                            opened.map_err(|error| explain::event(&chosen.event.name, &error))?
+                        }
                     };
-                    leaders.extend(group.filter(|group| !leaders.contains_key(group)).map(|group| (group, self.open.len())));
+                    leaders.extend(
+                        group
+                            .filter(|group| !leaders.contains_key(group))
+                            .map(|group| (group, self.open.len())),
+                    );
                     let core_type = cpu.map(|cpu| machine.core_type_of(cpu));
                     self.open.push(Open { handle, event: index, core_type, tid });
                 }
@@ -107,7 +126,8 @@ impl Events {
     /// Closes all events of the thread on which the one with this id was opened, and gives their ids.
     pub fn detach(&mut self, id: u64) -> HashSet<u64> {
         let id_of = |open: &Open| open.handle.id().unwrap_or(0);
-        let Some(tid) = self.open.iter().rfind(|open| id_of(open) == id).map(|open| open.tid) else {
+        let Some(tid) = self.open.iter().rfind(|open| id_of(open) == id).map(|open| open.tid)
+        else {
             return HashSet::from_iter([id]);
         };
         let closing = self.open.extract_if(.., |open| open.tid == tid);
@@ -129,5 +149,6 @@ impl Events {
 
 /// The thread exited, or the CPU went offline, since it was listed.
 fn has_gone(error: &io::Error, cpu: Option<u32>) -> bool {
-    error.raw_os_error() == Some(libc::ESRCH) || (cpu.is_some() && error.raw_os_error() == Some(libc::ENODEV))
+    error.raw_os_error() == Some(libc::ESRCH)
+        || (cpu.is_some() && error.raw_os_error() == Some(libc::ENODEV))
 }

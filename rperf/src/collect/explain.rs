@@ -14,12 +14,14 @@ pub fn has_capability(capability: CapabilitySet) -> bool {
 /// The capabilities that sampling needs and rperf lacks.
 pub fn missing_capabilities() -> Vec<&'static str> {
     let needed = [(CapabilitySet::PERFMON, "CAP_PERFMON"), (CapabilitySet::BPF, "CAP_BPF")];
-    let lacks = |capability| !has_capability(capability) && !has_capability(CapabilitySet::SYS_ADMIN);
+    let lacks =
+        |capability| !has_capability(capability) && !has_capability(CapabilitySet::SYS_ADMIN);
     needed.into_iter().filter(|&(capability, _)| lacks(capability)).map(|(_, name)| name).collect()
 }
 
 pub fn is_locked_down() -> bool {
-    std::fs::read_to_string("/sys/kernel/security/lockdown").is_ok_and(|modes| modes.contains("[confidentiality]"))
+    std::fs::read_to_string("/sys/kernel/security/lockdown")
+        .is_ok_and(|modes| modes.contains("[confidentiality]"))
 }
 
 pub fn sysctl(name: &str) -> Option<i64> {
@@ -37,37 +39,52 @@ pub fn no_privileges(missing: &[&str]) -> Error {
 
 pub fn too_many_files(needed: usize) -> Error {
     let limit = process::file_limit();
-    anyhow!("the limit on open files is {limit}, and this run needs about {needed}: raise it with `ulimit -n {needed}`")
+    anyhow!(
+        "the limit on open files is {limit}, and this run needs about {needed}: raise it with `ulimit -n {needed}`"
+    )
 }
 
 pub fn bpf(action: &str, error: &io::Error) -> Error {
     let cause = match error.raw_os_error() {
-        _ if is_locked_down() => "the kernel is locked down for confidentiality; boot with lockdown=integrity",
+        _ if is_locked_down() => {
+            "the kernel is locked down for confidentiality; boot with lockdown=integrity"
+        }
         Some(libc::EPERM | libc::EACCES) => {
             "a container, seccomp or a security module forbids BPF; run rperf on the host or in a privileged container"
         }
         Some(libc::ENOSYS) => "this kernel was built without CONFIG_BPF_SYSCALL",
         Some(libc::EMFILE) => return too_many_files(process::file_limit() as usize + 64),
-        _ => return anyhow!("cannot {action}: {error}; rperf needs Linux 6.1 or later (see `rperf doctor`)"),
+        _ => {
+            return anyhow!(
+                "cannot {action}: {error}; rperf needs Linux 6.1 or later (see `rperf doctor`)"
+            );
+        }
     };
     anyhow!("cannot {action}: {cause}")
 }
 
 /// Whether an error from `perf_event_open` means that the machine has no such event.
 pub fn is_unsupported(error: &io::Error) -> bool {
-    matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EOPNOTSUPP | libc::EINVAL | libc::ENODEV | libc::ENXIO))
+    matches!(
+        error.raw_os_error(),
+        Some(libc::ENOENT | libc::EOPNOTSUPP | libc::EINVAL | libc::ENODEV | libc::ENXIO)
+    )
 }
 
 pub fn event(name: &str, error: &io::Error) -> Error {
     let cause = match error.raw_os_error() {
         Some(libc::EPERM | libc::EACCES) => {
             let paranoia = sysctl("perf_event_paranoid").unwrap_or(2);
-            &format!("not permitted with kernel.perf_event_paranoid={paranoia}; run with sudo or grant CAP_PERFMON")
+            &format!(
+                "not permitted with kernel.perf_event_paranoid={paranoia}; run with sudo or grant CAP_PERFMON"
+            )
         }
         Some(libc::ENOENT | libc::ENODEV | libc::ENXIO) => {
             "this machine does not have it (a VM often has no hardware events); try cpu-clock, or see `rperf list`"
         }
-        Some(libc::EOPNOTSUPP | libc::EINVAL) => "its PMU does not support it in this way; try without modifiers, or see `rperf list`",
+        Some(libc::EOPNOTSUPP | libc::EINVAL) => {
+            "its PMU does not support it in this way; try without modifiers, or see `rperf list`"
+        }
         Some(libc::EMFILE) => return too_many_files(2 * process::file_limit() as usize),
         _ => &error.to_string(),
     };
@@ -76,7 +93,16 @@ pub fn event(name: &str, error: &io::Error) -> Error {
 
 pub fn hidden_kernel_names() -> String {
     match sysctl("kptr_restrict") {
-        Some(2) => "kernel names are hidden by kernel.kptr_restrict=2; set it to 1 to see them".to_owned(),
+        Some(2) => {
+            "kernel names are hidden by kernel.kptr_restrict=2; set it to 1 to see them".to_owned()
+        }
         _ => "kernel names are hidden; run with sudo or grant CAP_SYSLOG to see them".to_owned(),
+    }
+}
+
+pub fn io(action: &str, error: io::Error) -> Error {
+    match error.raw_os_error() {
+        Some(libc::EMFILE) => too_many_files(process::file_limit() as usize + 64),
+        _ => Error::new(error).context(format!("cannot {action}")),
     }
 }

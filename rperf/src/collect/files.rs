@@ -68,30 +68,42 @@ impl Files {
             return Code::nameless(CodeInfo::generated(holder.pid));
         }
         let path = file.path.as_os_str().as_bytes();
-        let path = Path::new(std::ffi::OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)));
+        let path = Path::new(std::ffi::OsStr::from_bytes(
+            path.strip_suffix(b" (deleted)").unwrap_or(path),
+        ));
         // A 32-bit process has a different vDSO, at a low address.
         if path == Path::new(VDSO) && mapping.start > u32::MAX.into() {
-            return Rc::clone(self.vdso.get_or_insert_with(|| own_vdso().unwrap_or_else(|| Code::nameless(CodeInfo::named(VDSO)))));
+            return Rc::clone(self.vdso.get_or_insert_with(|| {
+                own_vdso().unwrap_or_else(|| Code::nameless(CodeInfo::named(VDSO)))
+            }));
         }
         let (key, now) = ((file.device, file.inode, path.to_owned()), process::now());
         if let Some(opened) = self.opened.get_mut(&key) {
-            let is_current = file.seen_at > opened.checked_at && !opened.contents().is_overwritten();
+            let is_current =
+                file.seen_at > opened.checked_at && !opened.contents().is_overwritten();
             let is_older = file.seen_at < opened.valid_from;
             if is_current {
                 opened.checked_at = now;
-            } else if is_older && !opened.contents().is_overwritten() && open(mapping, path, holder).is_some() {
+            } else if is_older
+                && !opened.contents().is_overwritten()
+                && open(mapping, path, holder).is_some()
+            {
                 opened.valid_from = file.seen_at;
             }
             if (opened.valid_from..=opened.checked_at).contains(&file.seen_at) {
                 return Rc::clone(&opened.code);
             }
         }
-        let elf = open(mapping, path, holder).and_then(|file| Elf::parse(Contents::new(file).ok()?));
+        let elf =
+            open(mapping, path, holder).and_then(|file| Elf::parse(Contents::new(file).ok()?));
         let Some(elf) = elf else { return Code::nameless(CodeInfo::file(path, "")) };
         let info = CodeInfo::file(path, &elf.build_id);
         let roots = || holder.roots().take(1).chain(Root::new("/")).collect();
         let code = Code::in_file(info, Rc::new(FileSymbols::new(elf, path, roots)));
-        self.opened.insert(key, Opened { code: Rc::clone(&code), valid_from: file.seen_at, checked_at: now });
+        self.opened.insert(
+            key,
+            Opened { code: Rc::clone(&code), valid_from: file.seen_at, checked_at: now },
+        );
         self.discoveries += 1;
         code
     }
@@ -99,11 +111,22 @@ impl Files {
     /// Lets go of files that no process maps: at once if they are deleted, else after a while.
     pub fn evict(&mut self, now: u64) {
         let is_idle = |opened: &Opened| Rc::strong_count(&opened.code) == 1;
-        let mut idle_since: Vec<u64> = self.opened.values().filter(|opened| is_idle(opened)).map(|opened| opened.checked_at).collect();
+        let mut idle_since: Vec<u64> = self
+            .opened
+            .values()
+            .filter(|opened| is_idle(opened))
+            .map(|opened| opened.checked_at)
+            .collect();
         idle_since.sort_unstable_by(|a, b| b.cmp(a));
         let room = MAX_IDLE_FILES.min(process::file_limit() as usize / 4);
-        let oldest_kept = idle_since.get(room).map_or(0, |time| time + 1).max(now.saturating_sub(IDLE_NANOSECONDS));
-        self.opened.retain(|_, opened| !is_idle(opened) || (opened.checked_at >= oldest_kept && !opened.contents().is_deleted()));
+        let oldest_kept = idle_since
+            .get(room)
+            .map_or(0, |time| time + 1)
+            .max(now.saturating_sub(IDLE_NANOSECONDS));
+        self.opened.retain(|_, opened| {
+            !is_idle(opened)
+                || (opened.checked_at >= oldest_kept && !opened.contents().is_deleted())
+        });
     }
 }
 
@@ -118,21 +141,33 @@ fn open(mapping: &Mapping, path: &Path, holder: Holder) -> Option<File> {
         return None;
     }
     // These links lead to a file that is still mapped, even if it is deleted or in another namespace.
-    let links = |task| [format!("/proc/{task}/map_files/{:x}-{:x}", mapping.start, mapping.end), format!("/proc/{task}/exe")];
+    let links = |task| {
+        [
+            format!("/proc/{task}/map_files/{:x}-{:x}", mapping.start, mapping.end),
+            format!("/proc/{task}/exe"),
+        ]
+    };
     let linked = holder.tasks().flat_map(links).filter_map(|link| open_regular(link.as_ref()).ok());
     let by_path = holder.roots().filter_map(|root| root.open(path).ok());
     let mut candidates = linked.map(|file| (file, true)).chain(by_path.map(|file| (file, false)));
-    candidates.find(|(file, is_mapped)| is_same_file(file, *is_mapped, &mapping.file)).map(|(file, _)| file)
+    candidates
+        .find(|(file, is_mapped)| is_same_file(file, *is_mapped, &mapping.file))
+        .map(|(file, _)| file)
 }
 
 fn is_same_file(candidate: &File, is_mapped: bool, mapped: &MappedFile) -> bool {
     let Ok(metadata) = candidate.metadata() else { return false };
     // overlayfs and btrfs show `stat` another device than a mapping, and overlayfs may set high inode bits.
     let is_virtual = rustix::fs::major(metadata.dev()) == 0;
-    let is_same_inode = if is_virtual { metadata.ino() as u32 == mapped.inode as u32 } else { (metadata.dev(), metadata.ino()) == (mapped.device, mapped.inode) };
+    let is_same_inode = if is_virtual {
+        metadata.ino() as u32 == mapped.inode as u32
+    } else {
+        (metadata.dev(), metadata.ino()) == (mapped.device, mapped.inode)
+    };
     // A rebuilt file often gets the old one's inode number. Deleting a mapped file changes it too, but not its bytes.
     let now = SystemTime::now();
-    let since_mapping = now - Duration::from_nanos(process::now().saturating_sub(mapped.seen_at))..now;
+    let since_mapping =
+        now - Duration::from_nanos(process::now().saturating_sub(mapped.seen_at))..now;
     let is_changed = since_mapping.contains(&change_time(&metadata));
     let is_written = metadata.modified().is_ok_and(|modified| since_mapping.contains(&modified));
     is_same_inode && !(is_changed && (is_written || !is_mapped))
@@ -141,8 +176,12 @@ fn is_same_file(candidate: &File, is_mapped: bool, mapped: &MappedFile) -> bool 
 /// The kernel gives every 64-bit process the same vDSO.
 pub fn own_vdso() -> Option<Rc<Code>> {
     let own = std::fs::read("/proc/self/maps").ok()?;
-    let mapping = procfs::parse_mappings(&own, 0).find(|mapping| mapping.file.path == Path::new(VDSO))?;
+    let mapping =
+        procfs::parse_mappings(&own, 0).find(|mapping| mapping.file.path == Path::new(VDSO))?;
     let elf = Elf::parse(process::copy_own_memory(mapping.start..mapping.end).ok()?.into())?;
     let info = CodeInfo::file(VDSO.as_ref(), &elf.build_id);
-    Some(Code::in_file(info, Rc::new(FileSymbols::new(elf, VDSO.as_ref(), || Root::new("/").into_iter().collect()))))
+    Some(Code::in_file(
+        info,
+        Rc::new(FileSymbols::new(elf, VDSO.as_ref(), || Root::new("/").into_iter().collect())),
+    ))
 }

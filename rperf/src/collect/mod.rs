@@ -21,12 +21,11 @@ pub mod watch;
 
 use std::fs::File;
 use std::future::poll_fn;
-use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::task::Poll;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use self::attach::Attacher;
@@ -45,13 +44,13 @@ use crate::normalise::{Code, CodeInfo, KERNEL};
 use crate::profile::{Overhead, Profile};
 use crate::sys::doorbell::Doorbell;
 use crate::sys::perf::Subject;
-use crate::sys::process;
+use crate::sys::{alarm, process};
 
 const SWEEP_INTERVAL: u64 = 2_000_000_000;
 
 pub struct Collector {
-    /// The doorbell and the side-band rings. First, so that they are dropped before what they watch.
-    alarms: Vec<AsyncFd<RawFd>>,
+    /// The doorbell and the side-band rings.
+    alarms: Vec<AsyncFd<OwnedFd>>,
     doorbell: Doorbell,
     machine: Machine,
     events: Events,
@@ -75,14 +74,16 @@ impl Collector {
         if !missing.is_empty() {
             return Err(explain::no_privileges(&missing));
         }
-        process::raise_limits();
         let mut notes = Vec::new();
         let chosen = choose::choose(&plan, &mut notes)?;
         let mut profile = Profile::new(choose::layout(&plan.machine, &chosen));
         notes.iter().for_each(|note| profile.note(note));
 
-        let folders = if let Scope::Cgroups(folders) = &plan.target.scope { &folders[..] } else { &[] };
-        let open = |folder: &std::path::PathBuf| File::open(folder).with_context(|| format!("cannot open {}", folder.display()));
+        let folders =
+            if let Scope::Cgroups(folders) = &plan.target.scope { &folders[..] } else { &[] };
+        let open = |folder: &std::path::PathBuf| {
+            File::open(folder).with_context(|| format!("cannot open {}", folder.display()))
+        };
         let cgroups = folders.iter().map(open).collect::<Result<Vec<File>>>()?;
         let subject = match (&plan.target.scope, &cgroups[..]) {
             (Scope::Command, _) => Subject::Thread(0),
@@ -92,8 +93,10 @@ impl Collector {
         };
         let side_band = SideBand::open(subject, plan.machine.online.iter())?;
         let loaded = programs::load(&plan, chosen.len(), &side_band)?;
-        let descriptors = side_band.rings().map(|(_, ring)| ring).chain([loaded.doorbell.as_raw_fd()]);
-        let alarms = descriptors.map(|fd| AsyncFd::with_interest(fd, Interest::READABLE)).collect::<Result<_, _>>()?;
+        let descriptors = side_band.rings().map(|(_, ring)| ring).chain([loaded.doorbell.as_fd()]);
+        let alarms =
+            descriptors.map(|fd| alarm(fd.try_clone_to_owned()?)).collect::<Result<_, _>>();
+        let alarms = alarms.map_err(|error| explain::io("watch the rings", error))?;
 
         let Plan { machine, target, detail, .. } = plan;
         let unsampled = vec![Unsampled::new(machine.core_types.len()); chosen.len()];
@@ -104,9 +107,13 @@ impl Collector {
         match &target.scope {
             Scope::Machine => events.attach(&machine, Subject::Everyone, Reach::Alone)?,
             Scope::Command => events.attach(&machine, Subject::Thread(0), Reach::Command)?,
-            Scope::Tasks { pids, tids } => attacher = Attacher::start(&mut events, &machine, pids, tids)?,
+            Scope::Tasks { pids, tids } => {
+                attacher = Attacher::start(&mut events, &machine, pids, tids)?
+            }
             Scope::Cgroups(_) => {
-                cgroups.iter().try_for_each(|folder| events.attach(&machine, Subject::Cgroup(folder.as_fd()), Reach::Alone))?;
+                cgroups.iter().try_for_each(|folder| {
+                    events.attach(&machine, Subject::Cgroup(folder.as_fd()), Reach::Alone)
+                })?;
             }
         }
         let kernel_bytes = (loaded.logs.map_bytes + side_band.kernel_bytes()) as u64;
@@ -120,7 +127,7 @@ impl Collector {
             logs: loaded.logs,
             reader: Reader::new(Tracker::new(side_band), kernel, detail),
             attacher,
-            watch: Watch::start(target.scope, target.command)?,
+            watch: Watch::start(target.scope, target.command, target.duration)?,
             pacing: Pacing::default(),
             unsampled,
             overhead: Overhead { kernel_bytes, ..Overhead::default() },
@@ -132,15 +139,15 @@ impl Collector {
         Ok((collector, profile))
     }
 
-    /// Drains whenever the kernel asks, until the target has gone; then says how. Safe to cancel.
-    pub async fn run(&mut self, profile: &mut Profile) -> Result<String> {
+    /// Drains whenever the kernel asks, until the run ends. Says how if the target has gone. Safe to cancel.
+    pub async fn run(&mut self, profile: &mut Profile) -> Result<Option<String>> {
         if self.is_stopped {
             std::future::pending::<()>().await;
         }
         loop {
             let next_look = self.attacher.next_look(process::now());
             tokio::select! {
-                ending = self.watch.gone() => return self.stop(profile).map(|()| ending),
+                ending = self.watch.end() => return self.stop(profile).map(|()| ending),
                 () = tokio::time::sleep(Duration::from_nanos(next_look.unwrap_or(0))), if next_look.is_some() => self.drain(profile)?,
                 () = any_ready(&self.alarms) => self.drain(profile)?,
             }
@@ -157,7 +164,9 @@ impl Collector {
         for (index, chosen) in self.events.chosen.iter().enumerate() {
             let (event, modifiers) = (&chosen.event, &chosen.event.modifiers);
             // A clock goes on counting in the modes that it does not sample.
-            if event.is_clock && (modifiers.exclude_user || modifiers.exclude_kernel || modifiers.exclude_idle) {
+            if event.is_clock
+                && (modifiers.exclude_user || modifiers.exclude_kernel || modifiers.exclude_idle)
+            {
                 continue;
             }
             let period = match chosen.rate {
@@ -214,7 +223,13 @@ impl Collector {
         let (discoveries, mut attached) = (tracker.files.discoveries, Ok(()));
         tracker.catch_up(cutoff, |parent_thread, tid, time| {
             if attached.is_ok() {
-                attached = self.attacher.on_fork(&mut self.events, &self.machine, parent_thread, tid, time);
+                attached = self.attacher.on_fork(
+                    &mut self.events,
+                    &self.machine,
+                    parent_thread,
+                    tid,
+                    time,
+                );
             }
         });
 
@@ -225,7 +240,12 @@ impl Collector {
                 continue;
             }
             self.attacher.close_duplicates(&mut self.events, log.records());
-            self.reader.read(log.records(), place, |root| self.attacher.is_redundant(root), profile);
+            self.reader.read(
+                log.records(),
+                place,
+                |root| self.attacher.is_redundant(root),
+                profile,
+            );
             let accounts = self.unsampled.iter_mut().zip(&mut profile.layout.events);
             for (tally, (unsampled, event)) in log.head.tallies.iter().zip(accounts) {
                 unsampled.saw(place.core_type, tally.runs, tally.period);
@@ -243,7 +263,8 @@ impl Collector {
         if was_woken_by_news {
             self.pacing.charge(cutoff, tracker.files.discoveries > discoveries);
         }
-        (0..places.len()).for_each(|slot| regions.state(slot).quiet_until.set(self.pacing.quiet_until(cutoff)));
+        (0..places.len())
+            .for_each(|slot| regions.state(slot).quiet_until.set(self.pacing.quiet_until(cutoff)));
         if cutoff > self.swept_at + SWEEP_INTERVAL {
             tracker.sweep(process::now());
             self.reader.kernel.forget_transient();
@@ -252,12 +273,13 @@ impl Collector {
         if self.are_kernel_names_hidden && self.reader.has_kernel_samples {
             profile.note(&explain::hidden_kernel_names());
         }
-        profile.duration += Duration::from_nanos(cutoff - std::mem::replace(&mut self.drained_at, cutoff));
+        profile.duration +=
+            Duration::from_nanos(cutoff - std::mem::replace(&mut self.drained_at, cutoff));
         attached
     }
 }
 
-async fn any_ready(alarms: &[AsyncFd<RawFd>]) {
+async fn any_ready(alarms: &[AsyncFd<OwnedFd>]) {
     poll_fn(|context| {
         let mut any = Poll::Pending;
         for alarm in alarms {

@@ -36,7 +36,9 @@ impl BpfObject {
     pub fn open(sizes: &[MapSize]) -> Result<Self> {
         let mut object = Object::parse(&OBJECT.0).context("the built-in BPF object is damaged")?;
         let (mut maps, mut map_bytes) = (HashMap::new(), 0);
-        for (name, map) in object.maps.iter_mut().filter(|(_, map)| map.section_kind() != EbpfSectionKind::Rodata) {
+        for (name, map) in
+            object.maps.iter_mut().filter(|(_, map)| map.section_kind() != EbpfSectionKind::Rodata)
+        {
             if let Some(size) = sizes.iter().find(|size| size.name == name) {
                 map.set_max_entries(size.entries as u32);
                 map.set_value_size(size.value_bytes as u32);
@@ -46,8 +48,13 @@ impl BpfObject {
                 map.set_max_entries(page as u32);
             }
             let created = bpf::create_map(&format!("rperf_{}", name.to_lowercase()), map);
-            maps.insert(name.clone(), created.map_err(|error| explain::bpf("create a BPF map", &error))?);
-            map_bytes += page + (map.max_entries() as usize * map.value_size().max(1) as usize).next_multiple_of(page);
+            maps.insert(
+                name.clone(),
+                created.map_err(|error| explain::bpf("create a BPF map", &error))?,
+            );
+            map_bytes += page
+                + (map.max_entries() as usize * map.value_size().max(1) as usize)
+                    .next_multiple_of(page);
         }
         Ok(Self { object, maps, map_bytes })
     }
@@ -72,13 +79,17 @@ impl BpfObject {
         }
         let fd = |name| self.maps.get(name).unwrap_or_else(|| &constants[name]).as_raw_fd();
         let code_sections = object.functions.keys().map(|(section, _)| *section).collect();
-        object.relocate_maps(definitions.iter().map(|(name, map)| (name.as_str(), fd(name), map)), &code_sections)?;
+        object.relocate_maps(
+            definitions.iter().map(|(name, map)| (name.as_str(), fd(name), map)),
+            &code_sections,
+        )?;
         object.relocate_calls(&code_sections)?;
         let program = &object.programs[program];
         let kind = match program.section {
             ProgramSection::PerfEvent => bpf_prog_type::BPF_PROG_TYPE_PERF_EVENT,
             _ => bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT,
         };
-        bpf::load_program(kind, &object.functions[&program.function_key()], &program.license).map_err(failed)
+        bpf::load_program(kind, &object.functions[&program.function_key()], &program.license)
+            .map_err(failed)
     }
 }

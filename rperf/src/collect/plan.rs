@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
 use crate::machine::{CpuSet, Event, Machine, Rate};
 use crate::normalise::Precision;
@@ -24,6 +25,7 @@ pub struct Target {
     pub uid: Option<u32>,
     /// Started once sampling is ready; the run ends with it.
     pub command: Option<Command>,
+    pub duration: Option<Duration>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -33,7 +35,10 @@ pub enum Scope {
     /// The command and its descendants.
     Command,
     /// Processes, with their present and future threads and descendants; and single threads.
-    Tasks { pids: Vec<u32>, tids: Vec<u32> },
+    Tasks {
+        pids: Vec<u32>,
+        tids: Vec<u32>,
+    },
     Cgroups(Vec<PathBuf>),
 }
 
@@ -47,5 +52,6 @@ pub struct Detail {
 }
 
 impl Detail {
-    pub const EVERYTHING: Self = Self { precision: Precision::Instruction, threads: true, cpus: true, cgroups: true };
+    pub const EVERYTHING: Self =
+        Self { precision: Precision::Instruction, threads: true, cpus: true, cgroups: true };
 }

@@ -11,17 +11,22 @@ use crate::normalise::{MappedFile, Mapping};
 /// Whether `/proc` shows rperf's own pid namespace. If not, its pids mean other processes.
 pub fn is_ours() -> bool {
     static IS_OURS: OnceLock<bool> = OnceLock::new();
-    *IS_OURS.get_or_init(|| status_field("self", "NSpid").is_some_and(|pids| pids.split_whitespace().count() == 1))
+    *IS_OURS.get_or_init(|| {
+        status_field("self", "NSpid").is_some_and(|pids| pids.split_whitespace().count() == 1)
+    })
 }
 
 pub fn status_field(task: impl std::fmt::Display, name: &str) -> Option<String> {
     let status = fs::read(format!("/proc/{task}/status")).ok()?;
     let status = String::from_utf8_lossy(&status);
-    status.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim().to_owned()))
+    status
+        .lines()
+        .find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim().to_owned()))
 }
 
 pub fn exists(pid: u32) -> bool {
-    Pid::from_raw(pid as i32).is_some_and(|pid| rustix::process::test_kill_process(pid) != Err(rustix::io::Errno::SRCH))
+    Pid::from_raw(pid as i32)
+        .is_some_and(|pid| rustix::process::test_kill_process(pid) != Err(rustix::io::Errno::SRCH))
 }
 
 pub fn is_running(tid: u32) -> bool {
@@ -43,7 +48,9 @@ pub fn with_descendants(pids: &[u32]) -> Vec<u32> {
     for pid in numbered_entries("/proc").into_iter().filter(|&pid| pid != std::process::id()) {
         let stat = fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
         // The name, in brackets, can hold anything.
-        let parent = String::from_utf8_lossy(&stat).rsplit_once(") ").and_then(|(_, rest)| rest.split(' ').nth(1)?.parse().ok());
+        let parent = String::from_utf8_lossy(&stat)
+            .rsplit_once(") ")
+            .and_then(|(_, rest)| rest.split(' ').nth(1)?.parse().ok());
         children.entry(parent.unwrap_or(0)).or_default().push(pid);
     }
     let mut family = pids.to_vec();
@@ -57,7 +64,8 @@ pub fn with_descendants(pids: &[u32]) -> Vec<u32> {
 
 /// The executable mappings of a thread's process; none if it has gone.
 pub fn mappings(tid: u32, now: u64) -> Vec<Mapping> {
-    let maps = is_ours().then(|| fs::read(format!("/proc/{tid}/maps")).ok()).flatten().unwrap_or_default();
+    let maps =
+        is_ours().then(|| fs::read(format!("/proc/{tid}/maps")).ok()).flatten().unwrap_or_default();
     parse_mappings(&maps, now).collect()
 }
 
@@ -76,7 +84,8 @@ fn parse_mapping(line: &[u8], now: u64) -> Option<Mapping> {
     let ((start, end), file_offset) = (range.split_once('-')?, hex(next()?)?);
     let ((major, minor), inode) = (next()?.split_once(':')?, next()?.parse().ok()?);
     let device = rustix::fs::makedev(hex(major)? as u32, hex(minor)? as u32);
-    let file = MappedFile::new(fields.next().unwrap_or_default().trim_ascii_start(), device, inode, now);
+    let file =
+        MappedFile::new(fields.next().unwrap_or_default().trim_ascii_start(), device, inode, now);
     Some(Mapping { start: hex(start)?, end: hex(end)?, file_offset, since: 0, file })
 }
 
@@ -86,10 +95,16 @@ mod tests {
 
     #[test]
     fn keeps_spaces_in_paths_and_skips_data() {
-        let mapping = parse_mapping(b"400000-401000 r-xp 00002000 fe:01 77      /opt/my app", 5).unwrap();
-        assert_eq!((mapping.start, mapping.end, mapping.file_offset), (0x40_0000, 0x40_1000, 0x2000));
+        let mapping =
+            parse_mapping(b"400000-401000 r-xp 00002000 fe:01 77      /opt/my app", 5).unwrap();
+        assert_eq!(
+            (mapping.start, mapping.end, mapping.file_offset),
+            (0x40_0000, 0x40_1000, 0x2000)
+        );
         assert_eq!((mapping.file.path.to_str(), mapping.file.inode), (Some("/opt/my app"), 77));
         assert!(parse_mapping(b"400000-401000 rw-p 00002000 fe:01 77      /opt/app", 5).is_none());
-        assert!(parse_mapping(b"400000-401000 rwxp 00000000 00:00 0 ", 5).unwrap().file.is_anonymous());
+        assert!(
+            parse_mapping(b"400000-401000 rwxp 00000000 00:00 0 ", 5).unwrap().file.is_anonymous()
+        );
     }
 }

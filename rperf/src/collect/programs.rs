@@ -1,6 +1,6 @@
 //! Loads the BPF side of a run: the shared memory, and a sampler for each event.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::rc::Rc;
 
 use anyhow::{Result, bail};
@@ -40,12 +40,17 @@ pub struct Loaded {
 pub fn load(plan: &Plan, events: usize, side_band: &SideBand) -> Result<Loaded> {
     let machine = &plan.machine;
     let cpus = plan.target.cpus.as_ref().unwrap_or(&machine.online);
-    let places: Vec<Place> = cpus.iter().map(|cpu| Place { cpu, core_type: machine.core_type_of(cpu) }).collect();
+    let places: Vec<Place> =
+        cpus.iter().map(|cpu| Place { cpu, core_type: machine.core_type_of(cpu) }).collect();
     let log_words = log_words()?;
     let cpu_ids = cpus.iter().last().map_or(1, |last| last as usize + 1);
     let object = BpfObject::open(&[
         MapSize { name: "SLOTS", entries: cpu_ids, value_bytes: 8 },
-        MapSize { name: "REGIONS", entries: places.len(), value_bytes: Regions::bytes_each(log_words) },
+        MapSize {
+            name: "REGIONS",
+            entries: places.len(),
+            value_bytes: Regions::bytes_each(log_words),
+        },
     ])?;
     let mut slots = regions::map_private_array(object.map("SLOTS"), cpu_ids * 8)?;
     let slots: &mut [u64] = bytemuck::cast_slice_mut(&mut slots);
@@ -54,7 +59,8 @@ pub fn load(plan: &Plan, events: usize, side_band: &SideBand) -> Result<Loaded> 
     let regions = Regions::new(object.map("REGIONS"), places.len(), log_words)?;
 
     let mut peek = Peek::load(&object)?;
-    let rings = side_band.rings().filter(|(cpu, _)| cpus.contains(*cpu)).map(|(_, ring)| ring);
+    let rings =
+        side_band.rings().filter(|(cpu, _)| cpus.contains(*cpu)).map(|(_, ring)| ring.as_raw_fd());
     for (slot, address) in peek.ring_positions(rings)?.into_iter().enumerate() {
         regions.state(slot).side_band_address.set(address);
     }
@@ -85,8 +91,12 @@ pub fn load(plan: &Plan, events: usize, side_band: &SideBand) -> Result<Loaded> 
 fn log_words() -> Result<usize> {
     let Some(bytes) = std::env::var_os("RPERF_LOG_BYTES") else { return Ok(LOG_BYTES / 8) };
     let (least, most) = (512, 8 * (MAX_LOG_WORDS - MAX_RECORD_WORDS));
-    let bytes = bytes.to_str().and_then(|bytes| bytes.parse::<usize>().ok()).filter(|bytes| (least..=most).contains(bytes));
-    Ok(bytes.ok_or_else(|| usage!("RPERF_LOG_BYTES must be a number from {least} to {most}"))? / 8 + MAX_RECORD_WORDS)
+    let bytes = bytes
+        .to_str()
+        .and_then(|bytes| bytes.parse::<usize>().ok())
+        .filter(|bytes| (least..=most).contains(bytes));
+    Ok(bytes.ok_or_else(|| usage!("RPERF_LOG_BYTES must be a number from {least} to {most}"))? / 8
+        + MAX_RECORD_WORDS)
 }
 
 fn own_arch() -> Result<Arch> {

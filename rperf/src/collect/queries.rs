@@ -41,7 +41,9 @@ impl Peek {
     }
 
     fn word(&self, address: u64) -> Result<u64> {
-        Ok(bytemuck::pod_read_unaligned(&self.query.ask(address).context("cannot run a BPF program")?[..8]))
+        Ok(bytemuck::pod_read_unaligned(
+            &self.query.ask(address).context("cannot run a BPF program")?[..8],
+        ))
     }
 
     fn follow(&mut self, start: u64, fields: &[&str]) -> Result<u64> {
@@ -61,8 +63,10 @@ impl Peek {
 
     /// For each of these perf events, the address of its ring's write position.
     pub fn ring_positions(&mut self, events: impl Iterator<Item = RawFd>) -> Result<Vec<u64>> {
-        let files = self.follow(self.word(0)?, &["task_struct.files", "files_struct.fdt", "fdtable.fd"])?;
-        let (event, ring) = (self.btf.offset("file.private_data")?, self.btf.offset("perf_event.rb")?);
+        let files =
+            self.follow(self.word(0)?, &["task_struct.files", "files_struct.fdt", "fdtable.fd"])?;
+        let (event, ring) =
+            (self.btf.offset("file.private_data")?, self.btf.offset("perf_event.rb")?);
         let head = self.btf.offset("perf_buffer.head")?;
         let position = |fd| {
             let file = self.word(files + 8 * fd as u64)?;
@@ -92,19 +96,27 @@ impl KernelNames {
 
 impl Symbols for KernelNames {
     fn function_at(&self, address: u64) -> Option<Symbol> {
-        parse_name(&CStr::from_bytes_until_nul(self.0.ask(address).ok()?).ok()?.to_string_lossy(), address)
+        parse_name(
+            &CStr::from_bytes_until_nul(self.0.ask(address).ok()?).ok()?.to_string_lossy(),
+            address,
+        )
     }
 }
 
 /// Reads `name+0xoffset/0xsize [module]`.
 fn parse_name(text: &str, address: u64) -> Option<Symbol> {
     let (name, place) = text.split_once("+0x")?;
-    let (place, module) = place.split_once(' ').map_or((place, None), |(place, module)| (place, Some(module)));
+    let (place, module) =
+        place.split_once(' ').map_or((place, None), |(place, module)| (place, Some(module)));
     let (offset, size) = place.split_once("/0x")?;
     let start = address.checked_sub(u64::from_str_radix(offset, 16).ok()?)?;
-    let end = start.saturating_add(u64::from_str_radix(size, 16).ok()?).max(address.saturating_add(1));
+    let end =
+        start.saturating_add(u64::from_str_radix(size, 16).ok()?).max(address.saturating_add(1));
     // perf treats each BPF program as a file of its own.
-    let is_program = name.strip_prefix("bpf_prog_").and_then(|rest| rest.get(..16)).is_some_and(|tag| u64::from_str_radix(tag, 16).is_ok());
+    let is_program = name
+        .strip_prefix("bpf_prog_")
+        .and_then(|rest| rest.get(..16))
+        .is_some_and(|tag| u64::from_str_radix(tag, 16).is_ok());
     let module = if is_program { Some(name) } else { module };
     Some(Symbol { name: name.to_owned(), range: start..end, module: module.map(str::to_owned) })
 }
@@ -115,9 +127,17 @@ mod tests {
 
     #[test]
     fn reads_the_kernels_three_kinds_of_name() {
-        let parsed = |text| parse_name(text, 0x1010).map(|symbol| (symbol.name, symbol.range, symbol.module));
-        assert_eq!(parsed("bpf_prog_run+0x10/0x80"), Some(("bpf_prog_run".into(), 0x1000..0x1080, None)));
-        assert_eq!(parsed("map+0x0/0x8 [ext4]"), Some(("map".into(), 0x1010..0x1018, Some("[ext4]".into()))));
+        let parsed = |text| {
+            parse_name(text, 0x1010).map(|symbol| (symbol.name, symbol.range, symbol.module))
+        };
+        assert_eq!(
+            parsed("bpf_prog_run+0x10/0x80"),
+            Some(("bpf_prog_run".into(), 0x1000..0x1080, None))
+        );
+        assert_eq!(
+            parsed("map+0x0/0x8 [ext4]"),
+            Some(("map".into(), 0x1010..0x1018, Some("[ext4]".into())))
+        );
         let program = "bpf_prog_0123456789abcdef_filter";
         assert_eq!(parsed(&format!("{program}+0x1/0x9")).unwrap().2.unwrap(), program);
         assert_eq!(parsed("0xffffffffc0000000"), None);

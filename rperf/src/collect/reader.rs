@@ -57,7 +57,13 @@ impl Reader {
         }
     }
 
-    pub fn read(&mut self, records: Records, place: Place, is_redundant: impl Fn(u64) -> bool, profile: &mut Profile) {
+    pub fn read(
+        &mut self,
+        records: Records,
+        place: Place,
+        is_redundant: impl Fn(u64) -> bool,
+        profile: &mut Profile,
+    ) {
         let mut contexts = std::mem::take(&mut self.contexts);
         for record in records {
             self.records += 1;
@@ -75,9 +81,18 @@ impl Reader {
                         (None, ..) => self.duplicates += u64::from(count),
                         (Some(origin), Kind::Address, &[address], &[period]) => {
                             let count = Count { samples: count.into(), period };
-                            self.locate(context, address, count, profile, |location, count, profile| {
-                                profile.add(Sample { origin, location, callers: Callers::NONE }, count);
-                            });
+                            self.locate(
+                                context,
+                                address,
+                                count,
+                                profile,
+                                |location, count, profile| {
+                                    profile.add(
+                                        Sample { origin, location, callers: Callers::NONE },
+                                        count,
+                                    );
+                                },
+                            );
                         }
                         _ => {}
                     }
@@ -89,16 +104,28 @@ impl Reader {
         self.positions.clear();
     }
 
-    fn context(&mut self, identity: &Identity, presence: &Presence, place: Place, profile: &mut Profile) -> Context {
+    fn context(
+        &mut self,
+        identity: &Identity,
+        presence: &Presence,
+        place: Place,
+        profile: &mut Profile,
+    ) -> Context {
         let span = Span { first: presence.first, last: presence.last };
         let seen = Sighting { pid: presence.pid, tid: presence.tid, image: identity.image, span };
         if seen.pid != 0 {
             self.tracker.secure(seen);
         }
-        let comm = bytemuck::bytes_of(&identity.comm).split(|&byte| byte == 0).next().unwrap_or_default();
+        let comm =
+            bytemuck::bytes_of(&identity.comm).split(|&byte| byte == 0).next().unwrap_or_default();
         // Each CPU's idle task has a name of its own; perf shows them as one.
-        let comm = if identity.global_tid == 0 { "swapper".into() } else { String::from_utf8_lossy(comm) };
-        let cgroup = if self.detail.cgroups { self.cgroups.path(identity.cgroup, seen.tid, span.last) } else { "" };
+        let comm =
+            if identity.global_tid == 0 { "swapper".into() } else { String::from_utf8_lossy(comm) };
+        let cgroup = if self.detail.cgroups {
+            self.cgroups.path(identity.cgroup, seen.tid, span.last)
+        } else {
+            ""
+        };
         let kept = |is_kept: bool, id: u32| if is_kept { id as i32 } else { -1 };
         let origin = Origin {
             event: identity.event as u16,
@@ -134,9 +161,15 @@ impl Reader {
             return found(self.unknown.locate(0, precision, profile), count, profile);
         }
         let (space, holder) = context.space.get_or_insert_with(|| self.tracker.space(seen));
-        if let Some(mapping) = space.find(address).filter(|mapping| mapping.since <= seen.span.first) {
+        if let Some(mapping) =
+            space.find(address).filter(|mapping| mapping.since <= seen.span.first)
+        {
             let code = self.tracker.files.code(mapping, *holder);
-            return found(code.locate(mapping.offset_of(address), precision, profile), count, profile);
+            return found(
+                code.locate(mapping.offset_of(address), precision, profile),
+                count,
+                profile,
+            );
         }
         if space.find(address).is_none() && self.tracker.look_again(seen) {
             *space = self.tracker.space(seen).0;
@@ -144,8 +177,11 @@ impl Reader {
         let mappings = space.find_during(address, seen.span);
         let mut time_left: u64 = mappings.iter().map(|(_, time)| time).sum();
         for (mapping, time) in mappings {
-            let part = count.part((u128::from(count.samples) * u128::from(time) / u128::from(time_left)) as u64);
-            (count.samples, count.period, time_left) = (count.samples - part.samples, count.period - part.period, time_left - time);
+            let part = count.part(
+                (u128::from(count.samples) * u128::from(time) / u128::from(time_left)) as u64,
+            );
+            (count.samples, count.period, time_left) =
+                (count.samples - part.samples, count.period - part.period, time_left - time);
             if part.samples > 0 {
                 let code = self.tracker.files.code(mapping, *holder);
                 found(code.locate(mapping.offset_of(address), precision, profile), part, profile);

@@ -1,6 +1,6 @@
 //! The kernel's records of forks, execs, mappings and exits.
 
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::{Result, anyhow};
 
@@ -15,11 +15,23 @@ const LONGEST_RECORD: usize = 4096 + 128;
 
 pub enum Change {
     /// A new process or thread.
-    Fork { parent: u32, parent_thread: u32, pid: u32, tid: u32 },
-    Exec { pid: u32 },
-    Map { pid: u32, mapping: Mapping },
+    Fork {
+        parent: u32,
+        parent_thread: u32,
+        pid: u32,
+        tid: u32,
+    },
+    Exec {
+        pid: u32,
+    },
+    Map {
+        pid: u32,
+        mapping: Mapping,
+    },
     /// The end of a process's first thread.
-    Exit { pid: u32 },
+    Exit {
+        pid: u32,
+    },
 }
 
 pub struct SideBand {
@@ -36,29 +48,42 @@ impl SideBand {
     /// With [`Subject::Thread`], the records are those of the command that the thread starts next.
     pub fn open(subject: Subject, cpus: impl Iterator<Item = u32>) -> Result<Self> {
         let ring_bytes = RING_BYTES.max(rustix::param::page_size());
-        let mut attr = Attr { size: size_of::<Attr>() as u32, type_: abi::PERF_TYPE_SOFTWARE, ..Attr::default() };
+        let mut attr = Attr {
+            size: size_of::<Attr>() as u32,
+            type_: abi::PERF_TYPE_SOFTWARE,
+            ..Attr::default()
+        };
         attr.config = abi::PERF_COUNT_SW_DUMMY.into();
         attr.sample_type = abi::PERF_SAMPLE_TIME.into();
         attr.clockid = libc::CLOCK_MONOTONIC;
         attr.wakeup_watermark = ring_bytes as u32 / 2;
-        let flags = [Attr::set_mmap, Attr::set_mmap2, Attr::set_comm, Attr::set_comm_exec, Attr::set_task];
+        let flags =
+            [Attr::set_mmap, Attr::set_mmap2, Attr::set_comm, Attr::set_comm_exec, Attr::set_task];
         let more = [Attr::set_sample_id_all, Attr::set_use_clockid, Attr::set_watermark];
         flags.iter().chain(&more).for_each(|set| set(&mut attr, 1));
         if let Subject::Thread(_) = subject {
-            [Attr::set_disabled, Attr::set_inherit, Attr::set_enable_on_exec].iter().for_each(|set| set(&mut attr, 1));
+            [Attr::set_disabled, Attr::set_inherit, Attr::set_enable_on_exec]
+                .iter()
+                .for_each(|set| set(&mut attr, 1));
         }
         let open = |cpu| {
-            let event = PerfEvent::open(&attr, subject, Some(cpu), None).map_err(|error| explain::event("dummy", &error))?;
+            let event = PerfEvent::open(&attr, subject, Some(cpu), None)
+                .map_err(|error| explain::event("dummy", &error))?;
             let ring = PerfRing::new(event, ring_bytes).map_err(|error| {
                 anyhow!("cannot map a perf ring: {error}; raise `ulimit -l` by {} KiB a CPU, or grant CAP_IPC_LOCK", ring_bytes / 1024 + 4)
             })?;
             Ok((cpu, ring))
         };
-        Ok(Self { rings: cpus.map(open).collect::<Result<_>>()?, pending: Vec::new(), bytes: Vec::new(), gap: None })
+        Ok(Self {
+            rings: cpus.map(open).collect::<Result<_>>()?,
+            pending: Vec::new(),
+            bytes: Vec::new(),
+            gap: None,
+        })
     }
 
-    pub fn rings(&self) -> impl Iterator<Item = (u32, RawFd)> {
-        self.rings.iter().map(|(cpu, ring)| (*cpu, ring.as_raw_fd()))
+    pub fn rings(&self) -> impl Iterator<Item = (u32, BorrowedFd<'_>)> {
+        self.rings.iter().map(|(cpu, ring)| (*cpu, ring.event().as_fd()))
     }
 
     pub fn kernel_bytes(&self) -> usize {
@@ -77,7 +102,8 @@ impl SideBand {
                 rest = after;
             }
             // The kernel reports a loss only with the next record, which may be long in coming.
-            if self.bytes.len() + LONGEST_RECORD > ring.mapped_bytes() - rustix::param::page_size() {
+            if self.bytes.len() + LONGEST_RECORD > ring.mapped_bytes() - rustix::param::page_size()
+            {
                 self.gap = Some(self.gap.unwrap_or(time).min(time));
             }
         }
@@ -110,14 +136,25 @@ fn parse(record: &[u8], time: u64) -> Option<Change> {
     // Tasks outside rperf's pid namespace have pid 0.
     let pid = half(8).filter(|&pid| pid as i32 > 0)?;
     match half(0)? {
-        abi::PERF_RECORD_FORK => Some(Change::Fork { pid, parent: half(12)?, tid: half(16)?, parent_thread: half(20)? }),
+        abi::PERF_RECORD_FORK => {
+            Some(Change::Fork { pid, parent: half(12)?, tid: half(16)?, parent_thread: half(20)? })
+        }
         abi::PERF_RECORD_EXIT if half(16)? == pid => Some(Change::Exit { pid }),
-        abi::PERF_RECORD_COMM if half(4)? & abi::PERF_RECORD_MISC_COMM_EXEC != 0 => Some(Change::Exec { pid }),
+        abi::PERF_RECORD_COMM if half(4)? & abi::PERF_RECORD_MISC_COMM_EXEC != 0 => {
+            Some(Change::Exec { pid })
+        }
         abi::PERF_RECORD_MMAP2 => {
             let path = record.get(72..)?.split(|&byte| byte == 0).next()?;
-            let file = MappedFile::new(path, rustix::fs::makedev(half(40)?, half(44)?), word(48)?, time);
+            let file =
+                MappedFile::new(path, rustix::fs::makedev(half(40)?, half(44)?), word(48)?, time);
             let (start, length) = (word(16)?, word(24)?);
-            let mapping = Mapping { start, end: start.saturating_add(length), file_offset: word(32)?, since: time, file };
+            let mapping = Mapping {
+                start,
+                end: start.saturating_add(length),
+                file_offset: word(32)?,
+                since: time,
+                file,
+            };
             Some(Change::Map { pid, mapping })
         }
         _ => None,

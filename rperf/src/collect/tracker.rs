@@ -66,7 +66,8 @@ impl Tracker {
     pub fn space(&mut self, seen: Sighting) -> (AddressSpace, Holder) {
         if *self.image(seen).identity.get_or_insert(seen.image) != seen.image {
             // The process has execed, or its pid has been reused, and no record said so.
-            let image = Image { since: seen.span.first, identity: Some(seen.image), ..Image::default() };
+            let image =
+                Image { since: seen.span.first, identity: Some(seen.image), ..Image::default() };
             self.processes.begin(seen.pid, image);
             self.look(seen);
         }
@@ -91,7 +92,8 @@ impl Tracker {
         let now = process::now();
         let image = self.image(seen);
         (image.is_complete, image.looked_at) = (true, now);
-        let (has_ended, forked) = (image.until.is_some(), image.is_fork.then_some((image.ancestors[0], image.since)));
+        let (has_ended, forked) =
+            (image.until.is_some(), image.is_fork.then_some((image.ancestors[0], image.since)));
         let mut found = if has_ended { Vec::new() } else { procfs::mappings(seen.tid, now) };
         // What was read must not be newer than the samples.
         self.side_band.read(|_, _| ());
@@ -105,12 +107,25 @@ impl Tracker {
                 _ => {}
             }
         }
-        if let Some((parent, time)) = forked.filter(|&(parent, _)| found.is_empty() && parent != 0) {
-            let parent = Sighting { pid: parent, tid: parent, image: 0, span: Span { first: time, last: time } };
+        if let Some((parent, time)) = forked.filter(|&(parent, _)| found.is_empty() && parent != 0)
+        {
+            let parent = Sighting {
+                pid: parent,
+                tid: parent,
+                image: 0,
+                span: Span { first: time, last: time },
+            };
             if !self.image(parent).is_complete {
                 self.look(parent);
             }
-            found.extend(self.image(parent).space.mappings().iter().filter(|mapping| mapping.since < time).cloned());
+            found.extend(
+                self.image(parent)
+                    .space
+                    .mappings()
+                    .iter()
+                    .filter(|mapping| mapping.since < time)
+                    .cloned(),
+            );
         }
         let space = &mut self.image(seen).space;
         found.into_iter().for_each(|mapping| space.fill(mapping));

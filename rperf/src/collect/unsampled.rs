@@ -31,9 +31,11 @@ impl Unsampled {
     pub fn check(&mut self, counted: &Counted, period: Option<u64>) -> Vec<u64> {
         let seen: u64 = self.seen.iter().sum();
         let fresh = counted.total.saturating_sub(seen).saturating_sub(self.settled);
-        let interval = counted.total.saturating_sub(std::mem::replace(&mut self.counted, counted.total));
+        let interval =
+            counted.total.saturating_sub(std::mem::replace(&mut self.counted, counted.total));
         // Each descriptor is part of the way to its next sample.
-        let in_progress = (period.unwrap_or(2 * seen / self.runs.max(1)).max(1) - 1).saturating_mul(counted.descriptors);
+        let in_progress = (period.unwrap_or(2 * seen / self.runs.max(1)).max(1) - 1)
+            .saturating_mul(counted.descriptors);
         if fresh <= in_progress {
             return Vec::new();
         }
@@ -46,7 +48,8 @@ impl Unsampled {
             true => seen,
             false => counted.by_core_type.get(&core_type).unwrap_or(&0).saturating_sub(seen),
         };
-        let mut shares: Vec<u128> = self.seen.iter().enumerate().map(share).map(u128::from).collect();
+        let mut shares: Vec<u128> =
+            self.seen.iter().enumerate().map(share).map(u128::from).collect();
         shares[0] += u128::from(shares.iter().all(|&share| share == 0));
         let total: u128 = shares.iter().sum();
         shares.iter().map(|share| (u128::from(fresh) * share / total) as u64).collect()
@@ -58,7 +61,11 @@ mod tests {
     use super::*;
 
     fn counted(big: u64, little: u64) -> Counted {
-        Counted { total: big + little, by_core_type: [(0, big), (1, little)].into_iter().collect(), descriptors: 2 }
+        Counted {
+            total: big + little,
+            by_core_type: [(0, big), (1, little)].into_iter().collect(),
+            descriptors: 2,
+        }
     }
 
     #[test]

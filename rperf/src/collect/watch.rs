@@ -7,13 +7,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, PidfdFlags, Signal};
-use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::plan::Scope;
 use super::procfs;
-use crate::sys::process;
+use crate::sys::{alarm, process};
 
 /// The status that a shell would report.
 pub fn exit_code(status: ExitStatus) -> u8 {
@@ -24,6 +23,7 @@ pub struct Watch {
     scope: Scope,
     command: Option<Running>,
     next_poll: Instant,
+    deadline: Option<Instant>,
 }
 
 struct Running {
@@ -33,19 +33,35 @@ struct Running {
 }
 
 impl Watch {
-    pub fn start(scope: Scope, command: Option<Command>) -> Result<Self> {
+    pub fn start(
+        scope: Scope,
+        command: Option<Command>,
+        duration: Option<Duration>,
+    ) -> Result<Self> {
         let spawn = |mut command: Command| -> Result<Running> {
             let name = command.get_program().to_string_lossy().into_owned();
             process::restore_limits(&mut command);
             let child = command.spawn().with_context(|| format!("cannot run {name}"))?;
             let exit = rustix::process::pidfd_open(Pid::from_child(&child), PidfdFlags::empty())?;
-            Ok(Running { name, child, exit: AsyncFd::with_interest(exit, Interest::READABLE)? })
+            Ok(Running { name, child, exit: alarm(exit)? })
         };
-        Ok(Self { scope, command: command.map(spawn).transpose()?, next_poll: Instant::now() })
+        Ok(Self {
+            scope,
+            command: command.map(spawn).transpose()?,
+            next_poll: Instant::now(),
+            deadline: duration.map(|duration| Instant::now() + duration),
+        })
     }
 
-    /// Waits until the target has gone, and says how. Safe to cancel.
-    pub async fn gone(&mut self) -> String {
+    /// Waits until the time is up, or until the target has gone; then says how. Safe to cancel.
+    pub async fn end(&mut self) -> Option<String> {
+        match self.deadline {
+            Some(deadline) => timeout_at(deadline, self.gone()).await.ok(),
+            None => Some(self.gone().await),
+        }
+    }
+
+    async fn gone(&mut self) -> String {
         if let Some(running) = &mut self.command {
             running.exit.readable().await.ok();
             return match running.child.wait().map(exit_code) {
@@ -57,13 +73,20 @@ impl Watch {
             sleep_until(self.next_poll).await;
             let interval = match &self.scope {
                 Scope::Tasks { pids, tids } => {
-                    let process_runs = |&pid: &u32| procfs::is_running(pid) || procfs::threads(pid).into_iter().any(procfs::is_running);
-                    if !pids.iter().any(process_runs) && !tids.iter().copied().any(procfs::is_running) {
+                    let process_runs = |&pid: &u32| {
+                        procfs::is_running(pid)
+                            || procfs::threads(pid).into_iter().any(procfs::is_running)
+                    };
+                    if !pids.iter().any(process_runs)
+                        && !tids.iter().copied().any(procfs::is_running)
+                    {
                         return "the target exited".to_owned();
                     }
                     Duration::from_millis(200)
                 }
-                Scope::Cgroups(folders) if folders.iter().any(|folder| folder.exists()) => Duration::from_secs(2),
+                Scope::Cgroups(folders) if folders.iter().any(|folder| folder.exists()) => {
+                    Duration::from_secs(2)
+                }
                 Scope::Cgroups(_) => return "the cgroup was removed".to_owned(),
                 Scope::Machine | Scope::Command => std::future::pending().await,
             };

@@ -37,7 +37,8 @@ impl MappedFile {
     /// Memory that no file backs, in which code can only have been generated.
     pub fn is_anonymous(&self) -> bool {
         let path = self.path.as_os_str().as_bytes();
-        let prefixes: [&[u8]; 7] = [b"//anon", b"/dev/zero", b"/anon_hugepage", b"/SYSV", b"[heap]", b"[stack", b"[anon"];
+        let prefixes: [&[u8]; 7] =
+            [b"//anon", b"/dev/zero", b"/anon_hugepage", b"/SYSV", b"[heap]", b"[stack", b"[anon"];
         path.is_empty() || prefixes.iter().any(|prefix| path.starts_with(prefix))
     }
 }
@@ -63,7 +64,12 @@ impl Mapping {
 
     fn clipped(&self, start: u64, end: u64) -> Option<Self> {
         let (start, end) = (self.start.max(start), self.end.min(end));
-        (start < end).then(|| Self { start, end, file_offset: self.offset_of(start), ..self.clone() })
+        (start < end).then(|| Self {
+            start,
+            end,
+            file_offset: self.offset_of(start),
+            ..self.clone()
+        })
     }
 }
 
@@ -92,13 +98,18 @@ impl AddressSpace {
         let overlapping = self.overlapping(new.start, new.end);
         let old = &self.current[overlapping.clone()];
         // A JIT changes its protections all the time, which replaces nothing.
-        if new.file.is_anonymous() && matches!(old, [old] if old.file.is_anonymous() && old.start <= new.start && new.end <= old.end) {
+        if new.file.is_anonymous()
+            && matches!(old, [old] if old.file.is_anonymous() && old.start <= new.start && new.end <= old.end)
+        {
             return;
         }
-        self.replaced.extend(old.iter().filter_map(|old| Some((old.clipped(new.start, new.end)?, new.since))));
+        self.replaced.extend(
+            old.iter().filter_map(|old| Some((old.clipped(new.start, new.end)?, new.since))),
+        );
         let before = old.first().and_then(|old| old.clipped(0, new.start));
         let after = old.last().and_then(|old| old.clipped(new.end, u64::MAX));
-        Rc::make_mut(&mut self.current).splice(overlapping, before.into_iter().chain([new]).chain(after));
+        Rc::make_mut(&mut self.current)
+            .splice(overlapping, before.into_iter().chain([new]).chain(after));
     }
 
     /// Adds a mapping that was found by looking, unless a record has told of its place.
@@ -109,7 +120,8 @@ impl AddressSpace {
     }
 
     fn overlapping(&self, start: u64, end: u64) -> std::ops::Range<usize> {
-        self.current.partition_point(|old| old.end <= start)..self.current.partition_point(|old| old.start < end)
+        self.current.partition_point(|old| old.end <= start)
+            ..self.current.partition_point(|old| old.start < end)
     }
 
     /// The latest mapping at `address`.
@@ -122,8 +134,12 @@ impl AddressSpace {
     /// The mappings at `address` during `span`, each with the nanoseconds that it had of it.
     pub fn find_during(&self, address: u64, span: Span) -> SmallVec<[(&Mapping, u64); 2]> {
         let replaced = self.replaced.iter().filter(|(mapping, _)| mapping.contains(address));
-        let all = replaced.map(|(mapping, until)| (mapping, *until)).chain(self.find(address).map(|now| (now, u64::MAX)));
-        let overlaps = all.map(|(mapping, until)| (mapping, until.min(span.last + 1).saturating_sub(mapping.since.max(span.first))));
+        let all = replaced
+            .map(|(mapping, until)| (mapping, *until))
+            .chain(self.find(address).map(|now| (now, u64::MAX)));
+        let overlaps = all.map(|(mapping, until)| {
+            (mapping, until.min(span.last + 1).saturating_sub(mapping.since.max(span.first)))
+        });
         overlaps.filter(|&(_, overlap)| overlap > 0).collect()
     }
 

@@ -122,17 +122,20 @@ impl Code {
         if cache.epoch != Some(profile.epoch()) {
             *cache = Cache { epoch: Some(profile.epoch()), by_start: BTreeMap::new() };
         }
-        let cached = cache.by_start.range(..=offset).next_back().filter(|(_, known)| offset < known.end);
+        let cached =
+            cache.by_start.range(..=offset).next_back().filter(|(_, known)| offset < known.end);
         let (start, known) = cached.map(|(start, known)| (*start, *known)).unwrap_or_else(|| {
             let (start, known) = self.look_up(offset, precision, profile);
             cache.by_start.insert(start, known);
             (start, known)
         });
         match (&self.names, precision) {
-            (Names::File(_), Precision::Instruction) => profile.locations.intern(Location { function: known.function, offset }),
-            (Names::Memory(_), Precision::Instruction) => {
-                profile.locations.intern(Location { function: known.function, offset: offset - start })
+            (Names::File(_), Precision::Instruction) => {
+                profile.locations.intern(Location { function: known.function, offset })
             }
+            (Names::Memory(_), Precision::Instruction) => profile
+                .locations
+                .intern(Location { function: known.function, offset: offset - start }),
             _ => known.whole,
         }
     }
@@ -144,15 +147,19 @@ impl Code {
             Names::Memory(symbols) => Some(&**symbols),
             _ => None,
         };
-        let (range, function, is_transient) = match symbols.map(|symbols| symbols.function_at(offset)) {
-            None => (0..u64::MAX, self.info.function(UNKNOWN, profile), false),
-            Some(None) => (offset..offset.saturating_add(1), self.info.function(UNKNOWN, profile), true),
-            Some(Some(symbol)) => {
-                let module = symbol.module.as_deref().map(CodeInfo::kernel);
-                let function = module.as_ref().unwrap_or(&self.info).function(&symbol.name, profile);
-                (symbol.range, function, module.is_some())
-            }
-        };
+        let (range, function, is_transient) =
+            match symbols.map(|symbols| symbols.function_at(offset)) {
+                None => (0..u64::MAX, self.info.function(UNKNOWN, profile), false),
+                Some(None) => {
+                    (offset..offset.saturating_add(1), self.info.function(UNKNOWN, profile), true)
+                }
+                Some(Some(symbol)) => {
+                    let module = symbol.module.as_deref().map(CodeInfo::kernel);
+                    let function =
+                        module.as_ref().unwrap_or(&self.info).function(&symbol.name, profile);
+                    (symbol.range, function, module.is_some())
+                }
+            };
         let offset = if self.file().is_some() { range.start } else { 0 };
         let whole = profile.locations.intern(Location { function, offset });
         (range.start, Known { end: range.end, function, whole, is_transient })

@@ -49,11 +49,18 @@ impl Processes {
             images.insert(0, Image { until: Some(images[0].since), ..Image::default() });
             self.changed.push(pid);
         }
-        images.iter_mut().rfind(|image| image.since <= time).expect("the first image is early enough")
+        images
+            .iter_mut()
+            .rfind(|image| image.since <= time)
+            .expect("the first image is early enough")
     }
 
     pub fn fork(&mut self, parent: u32, child: u32, time: u64) {
-        let known = self.images.get(&parent).and_then(|images| images.last()).filter(|image| image.until.is_none());
+        let known = self
+            .images
+            .get(&parent)
+            .and_then(|images| images.last())
+            .filter(|image| image.until.is_none());
         let [grandparent, elder, _] = known.map_or([0; 3], |image| image.ancestors);
         let image = Image {
             since: time,
@@ -101,7 +108,12 @@ impl Processes {
 
     /// Records have been lost since `time`, so any image of that time may have missed an exec.
     pub fn doubt_since(&mut self, time: u64) {
-        for image in self.images.values_mut().flatten().filter(|image| image.until.is_none_or(|until| until >= time)) {
+        for image in self
+            .images
+            .values_mut()
+            .flatten()
+            .filter(|image| image.until.is_none_or(|until| until >= time))
+        {
             image.is_complete = false;
             image.is_fork = false;
             // One whose identity is known would show an exec in its next sample.

@@ -62,6 +62,9 @@ impl Layout {
 impl EventInfo {
     /// The core types on which the event runs, with its part on each.
     pub fn core_types(&self) -> impl Iterator<Item = (usize, &EventPart)> {
-        self.parts.iter().enumerate().filter_map(|(core_type, part)| Some((core_type, part.as_ref()?)))
+        self.parts
+            .iter()
+            .enumerate()
+            .filter_map(|(core_type, part)| Some((core_type, part.as_ref()?)))
     }
 }

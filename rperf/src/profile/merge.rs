@@ -1,7 +1,8 @@
 //! Adds one profile to another. Only what its samples refer to is copied.
 
 use super::{
-    Callers, Dso, EventInfo, EventPart, Frame, Function, Id, Layout, Location, Name, Origin, Profile, Sample, Table,
+    Callers, Dso, EventInfo, EventPart, Frame, Function, Id, Layout, Location, Name, Origin,
+    Profile, Sample, Table,
 };
 
 impl Profile {
@@ -53,7 +54,9 @@ impl Layout {
         let mut events: Vec<u16> = Vec::new();
         for event in &other.events {
             // An event that was asked for twice stays two events.
-            let is_match = |&index: &usize| self.events[index].name == event.name && !events.contains(&(index as u16));
+            let is_match = |&index: &usize| {
+                self.events[index].name == event.name && !events.contains(&(index as u16))
+            };
             let index = (0..self.events.len()).find(is_match).unwrap_or_else(|| {
                 self.events.push(EventInfo { parts: Vec::new(), ..event.clone() });
                 self.events.len() - 1
@@ -120,8 +123,14 @@ impl Copier<'_> {
         build_id: this.name(old.build_id),
         ..old.clone()
     });
-    copy_once!(function, functions, Function, |this, old| Function { dso: this.dso(old.dso), name: this.name(old.name) });
-    copy_once!(location, locations, Location, |this, old| Location { function: this.function(old.function), ..*old });
+    copy_once!(function, functions, Function, |this, old| Function {
+        dso: this.dso(old.dso),
+        name: this.name(old.name)
+    });
+    copy_once!(location, locations, Location, |this, old| Location {
+        function: this.function(old.function),
+        ..*old
+    });
     copy_once!(frame, frames, Frame, |this, old| Frame {
         location: this.location(old.location),
         callers: this.callers(old.callers),

@@ -49,7 +49,8 @@ impl Sum for Count {
 impl Count {
     /// That many of the samples, with their share of the period.
     pub fn part(self, samples: u64) -> Self {
-        let period = u128::from(self.period) * u128::from(samples) / u128::from(self.samples.max(1));
+        let period =
+            u128::from(self.period) * u128::from(samples) / u128::from(self.samples.max(1));
         Self { samples, period: period as u64 }
     }
 }
@@ -194,10 +195,15 @@ impl Profile {
         self.functions[self.locations[location].function]
     }
 
+    pub fn is_kernel(&self, location: Id<Location>) -> bool {
+        self.dsos[self.function_at(location).dso].is_kernel
+    }
+
     /// The call sites, innermost first.
     pub fn call_sites(&self, callers: Callers) -> impl Iterator<Item = Id<Location>> + '_ {
         let frame = |callers: Callers| callers.frame().map(|frame| self.frames[frame]);
-        std::iter::successors(frame(callers), move |inner| frame(inner.callers)).map(|frame| frame.location)
+        std::iter::successors(frame(callers), move |inner| frame(inner.callers))
+            .map(|frame| frame.location)
     }
 
     /// Starts counting afresh.

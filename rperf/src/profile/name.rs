@@ -26,7 +26,10 @@ impl Name {
 
     /// The name of a function as its author wrote it.
     pub fn demangled(&self) -> &str {
-        self.demangled.get_or_init(|| demangle(&self.raw).map(Box::from)).as_deref().unwrap_or(&self.raw)
+        self.demangled
+            .get_or_init(|| demangle(&self.raw).map(Box::from))
+            .as_deref()
+            .unwrap_or(&self.raw)
     }
 }
 

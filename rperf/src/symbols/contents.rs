@@ -45,7 +45,8 @@ impl Contents {
         const LATELY: Duration = Duration::from_secs(600);
         let metadata = file.metadata()?;
         let mut contents = Self { file: Some((file, Stamp::from(&metadata))), copy: None };
-        if metadata.len() <= SMALL && change_time(&metadata).elapsed().unwrap_or_default() < LATELY {
+        if metadata.len() <= SMALL && change_time(&metadata).elapsed().unwrap_or_default() < LATELY
+        {
             contents.copy = contents.read(0, metadata.len());
         }
         Ok(contents)
@@ -57,16 +58,22 @@ impl Contents {
     }
 
     pub fn is_overwritten(&self) -> bool {
-        self.file.as_ref().is_some_and(|(file, stamp)| !file.metadata().is_ok_and(|now| Stamp::from(&now) == *stamp))
+        self.file.as_ref().is_some_and(|(file, stamp)| {
+            !file.metadata().is_ok_and(|now| Stamp::from(&now) == *stamp)
+        })
     }
 
     pub fn is_deleted(&self) -> bool {
-        self.file.as_ref().is_some_and(|(file, _)| file.metadata().is_ok_and(|now| now.nlink() == 0))
+        self.file
+            .as_ref()
+            .is_some_and(|(file, _)| file.metadata().is_ok_and(|now| now.nlink() == 0))
     }
 
     /// Gives nothing once the file has changed: no name is better than another program's.
     pub fn read(&self, offset: u64, length: u64) -> Option<Vec<u8>> {
-        let end = offset.checked_add(length).filter(|&end| end <= self.size() && length <= MAX_READ_BYTES)?;
+        let end = offset
+            .checked_add(length)
+            .filter(|&end| end <= self.size() && length <= MAX_READ_BYTES)?;
         if let Some(copy) = &self.copy {
             return Some(copy[offset as usize..end as usize].to_vec());
         }
@@ -88,13 +95,16 @@ impl Contents {
     /// The bytes of a range, a piece at a time.
     pub fn chunks(&self, offset: u64, length: u64, chunk: u64) -> impl Iterator<Item = Vec<u8>> {
         let end = offset.saturating_add(length);
-        (offset..end).step_by(chunk as usize).map_while(move |start| self.read(start, chunk.min(end - start)))
+        (offset..end)
+            .step_by(chunk as usize)
+            .map_while(move |start| self.read(start, chunk.min(end - start)))
     }
 }
 
 /// When the file or its attributes last changed. Unlike the time of modification, it cannot be set.
 pub fn change_time(metadata: &Metadata) -> SystemTime {
-    SystemTime::UNIX_EPOCH + Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32)
+    SystemTime::UNIX_EPOCH
+        + Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32)
 }
 
 /// Opens a file for reading only if it is a regular one. Opening a FIFO or a device can block or act.
@@ -108,7 +118,8 @@ fn reopen_if_regular(handle: &OwnedFd) -> io::Result<File> {
     }
     // A lease on the file must not make the open wait.
     let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
-    Ok(rustix::fs::open(format!("/proc/self/fd/{}", handle.as_raw_fd()), flags, Mode::empty())?.into())
+    Ok(rustix::fs::open(format!("/proc/self/fd/{}", handle.as_raw_fd()), flags, Mode::empty())?
+        .into())
 }
 
 /// A folder that is `/` to some process. No path or symlink leads out of it.
@@ -121,7 +132,8 @@ impl Root {
     }
 
     pub fn open(&self, path: &Path) -> io::Result<File> {
-        let (flags, resolve) = (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS);
+        let (flags, resolve) =
+            (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS);
         reopen_if_regular(&rustix::fs::openat2(&self.0, path, flags, Mode::empty(), resolve)?)
     }
 }

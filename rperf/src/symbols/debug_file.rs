@@ -16,7 +16,9 @@ const MAX_MINI_DEBUG_INFO_BYTES: u64 = 64 << 20;
 /// The separate debug file of the file at `path`, by build id or by debug link.
 pub fn separate(elf: &Elf, path: &Path, roots: &[Root]) -> Option<Elf> {
     let open = |candidate: &Path, accept: &dyn Fn(&Elf) -> bool| {
-        let found = roots.iter().filter_map(|root| Elf::parse(Contents::new(root.open(candidate).ok()?).ok()?));
+        let found = roots
+            .iter()
+            .filter_map(|root| Elf::parse(Contents::new(root.open(candidate).ok()?).ok()?));
         found.filter(|debug| debug.build_id == elf.build_id).find(accept)
     };
     let by_build_id = || {
@@ -32,7 +34,9 @@ pub fn separate(elf: &Elf, path: &Path, roots: &[Root]) -> Option<Elf> {
         };
         let folder = path.parent()?;
         let mirrored = Path::new(DEBUG_FOLDER).join(folder.strip_prefix("/").unwrap_or(folder));
-        [folder.to_owned(), folder.join(".debug"), mirrored].iter().find_map(|folder| open(&folder.join(&name), &matches))
+        [folder.to_owned(), folder.join(".debug"), mirrored]
+            .iter()
+            .find_map(|folder| open(&folder.join(&name), &matches))
     })
 }
 
@@ -51,6 +55,9 @@ fn crc32(contents: &Contents) -> u32 {
 /// MiniDebugInfo: a compressed ELF file inside the file, with the symbols that are not exported.
 pub fn embedded(elf: &Elf) -> Option<Elf> {
     let (packed, mut bytes) = (elf.section_bytes(".gnu_debugdata")?, Vec::new());
-    lzma_rust2::XzReader::new(&*packed, false).take(MAX_MINI_DEBUG_INFO_BYTES).read_to_end(&mut bytes).ok()?;
+    lzma_rust2::XzReader::new(&*packed, false)
+        .take(MAX_MINI_DEBUG_INFO_BYTES)
+        .read_to_end(&mut bytes)
+        .ok()?;
     Elf::parse(bytes.into())
 }

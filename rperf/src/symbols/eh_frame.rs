@@ -35,8 +35,14 @@ pub struct Entry {
 
 impl EhFrame {
     pub fn read(elf: &Rc<Elf>) -> Option<Self> {
-        let index = match elf.segments.iter().find(|segment| segment.kind == object::elf::PT_GNU_EH_FRAME) {
-            Some(header) => Index::Header(elf.contents.read(header.offset, header.size)?, header.address),
+        let index = match elf
+            .segments
+            .iter()
+            .find(|segment| segment.kind == object::elf::PT_GNU_EH_FRAME)
+        {
+            Some(header) => {
+                Index::Header(elf.contents.read(header.offset, header.size)?, header.address)
+            }
             None => Index::Scanned(scan(elf)?),
         };
         Some(Self { elf: Rc::clone(elf), index })
@@ -54,10 +60,14 @@ impl EhFrame {
         let at = match &self.index {
             Index::Header(bytes, base) => {
                 let bases = BaseAddresses::default().set_eh_frame_hdr(*base);
-                let header = gimli::EhFrameHdr::new(bytes, endian(elf)).parse(&bases, address_size(elf)).ok()?;
+                let header = gimli::EhFrameHdr::new(bytes, endian(elf))
+                    .parse(&bases, address_size(elf))
+                    .ok()?;
                 header.table()?.lookup(address, &bases).ok()?.direct().ok()?
             }
-            Index::Scanned(entries) => entries[..entries.partition_point(|entry| entry.0 <= address)].last()?.1,
+            Index::Scanned(entries) => {
+                entries[..entries.partition_point(|entry| entry.0 <= address)].last()?.1
+            }
         };
         let function = read_entry(elf, at)?;
         let common = elf.endian.read_u32(*function.get(4..)?.first_chunk()?);
@@ -65,9 +75,16 @@ impl EhFrame {
         let common_bytes = bytes.len();
         bytes.extend(function);
         // The entry states the distance back to its common entry, which now lies right before it.
-        bytes[common_bytes + 4..][..4].copy_from_slice(&elf.endian.write_u32(common_bytes as u32 + 4));
+        bytes[common_bytes + 4..][..4]
+            .copy_from_slice(&elf.endian.write_u32(common_bytes as u32 + 4));
         let bases = BaseAddresses::default().set_eh_frame(at.wrapping_sub(common_bytes as u64));
-        Some(Entry { bytes, common_bytes, bases, endian: endian(elf), address_size: address_size(elf) })
+        Some(Entry {
+            bytes,
+            common_bytes,
+            bases,
+            endian: endian(elf),
+            address_size: address_size(elf),
+        })
     }
 }
 
@@ -80,7 +97,9 @@ impl Entry {
     }
 
     fn parse(&self) -> Option<FrameDescriptionEntry<Reader<'_>>> {
-        self.section().fde_from_offset(&self.bases, self.common_bytes.into(), gimli::EhFrame::cie_from_offset).ok()
+        self.section()
+            .fde_from_offset(&self.bases, self.common_bytes.into(), gimli::EhFrame::cie_from_offset)
+            .ok()
     }
 }
 
@@ -104,7 +123,8 @@ fn scan(elf: &Elf) -> Option<Vec<(u64, u64)>> {
         if let gimli::CieOrFde::Fde(partial) = entry
             && let Ok(function) = partial.parse(gimli::EhFrame::cie_from_offset)
         {
-            found.push((function.initial_address(), address.wrapping_add(function.offset() as u64)));
+            found
+                .push((function.initial_address(), address.wrapping_add(function.offset() as u64)));
         }
     }
     found.sort_unstable();

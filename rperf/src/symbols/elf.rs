@@ -55,14 +55,21 @@ impl Elf {
         let header = contents.read(0, size_of::<FileHeader64<Endianness>>() as u64)?;
         match FileHeader64::<Endianness>::parse(&*header) {
             Ok(header) => Self::parse_class(header, contents),
-            Err(_) => Self::parse_class(FileHeader32::<Endianness>::parse(&*header).ok()?, contents),
+            Err(_) => {
+                Self::parse_class(FileHeader32::<Endianness>::parse(&*header).ok()?, contents)
+            }
         }
     }
 
-    fn parse_class<H: FileHeader<Endian = Endianness>>(header: &H, contents: Contents) -> Option<Self> {
+    fn parse_class<H: FileHeader<Endian = Endianness>>(
+        header: &H,
+        contents: Contents,
+    ) -> Option<Self> {
         let endian = header.endian().ok()?;
-        let segments: Vec<H::ProgramHeader> = read_array(&contents, header.e_phoff(endian).into(), header.e_phnum(endian));
-        let sections: Vec<H::SectionHeader> = read_array(&contents, header.e_shoff(endian).into(), header.e_shnum(endian));
+        let segments: Vec<H::ProgramHeader> =
+            read_array(&contents, header.e_phoff(endian).into(), header.e_phnum(endian));
+        let sections: Vec<H::SectionHeader> =
+            read_array(&contents, header.e_shoff(endian).into(), header.e_shnum(endian));
         let segment = |header: &H::ProgramHeader| Segment {
             kind: header.p_type(endian),
             is_code: header.p_flags(endian) & elf::PF_X != 0,
@@ -90,13 +97,19 @@ impl Elf {
             build_id: String::new(),
         };
         let names = elf.sections.get(usize::from(header.e_shstrndx(endian)));
-        let names = names.and_then(|names| elf.contents.read(names.offset, names.size.min(MAX_SECTION_NAME_BYTES)));
+        let names = names.and_then(|names| {
+            elf.contents.read(names.offset, names.size.min(MAX_SECTION_NAME_BYTES))
+        });
         elf.section_names = names.unwrap_or_default();
         // A debug file keeps the note's section, but not always its segment.
         let in_section = elf.section(".note.gnu.build-id").map(|note| (note.offset, note.size));
-        let in_segments = elf.segments.iter().filter(|segment| segment.kind == elf::PT_NOTE).take(8);
-        let mut notes = in_section.into_iter().chain(in_segments.map(|note| (note.offset, note.size)));
-        let found = notes.find_map(|(offset, size)| build_id_in(&elf.contents.read(offset, size.min(MAX_NOTE_BYTES))?, endian));
+        let in_segments =
+            elf.segments.iter().filter(|segment| segment.kind == elf::PT_NOTE).take(8);
+        let mut notes =
+            in_section.into_iter().chain(in_segments.map(|note| (note.offset, note.size)));
+        let found = notes.find_map(|(offset, size)| {
+            build_id_in(&elf.contents.read(offset, size.min(MAX_NOTE_BYTES))?, endian)
+        });
         drop(notes);
         elf.build_id = found.unwrap_or_default();
         Some(elf)
@@ -105,7 +118,10 @@ impl Elf {
     /// The section of this name, if the file holds its bytes.
     pub fn section(&self, name: &str) -> Option<&Section> {
         self.sections.iter().filter(|section| section.kind != elf::SHT_NOBITS).find(|section| {
-            let rest = self.section_names.get(section.name as usize..).and_then(|rest| rest.strip_prefix(name.as_bytes()));
+            let rest = self
+                .section_names
+                .get(section.name as usize..)
+                .and_then(|rest| rest.strip_prefix(name.as_bytes()));
             rest.is_some_and(|rest| rest.first() == Some(&0))
         })
     }
@@ -131,7 +147,8 @@ impl Elf {
 
     /// The bytes at one of the file's own addresses, up to the end of their segment.
     pub fn read_at_address(&self, address: u64, length: u64) -> Option<Vec<u8>> {
-        let segment = self.loaded().find(|segment| address.wrapping_sub(segment.address) < segment.size)?;
+        let segment =
+            self.loaded().find(|segment| address.wrapping_sub(segment.address) < segment.size)?;
         let within = address.checked_sub(segment.address)?;
         self.contents.read(segment.offset.checked_add(within)?, length.min(segment.size - within))
     }

@@ -24,7 +24,10 @@ impl FileSymbols {
     pub fn new(elf: Elf, path: &Path, roots: impl FnOnce() -> Vec<Root>) -> Self {
         let is_stripped = elf.section_of_kind(SHT_SYMTAB).is_none();
         Self {
-            debug_file: is_stripped.then(|| debug_file::separate(&elf, path, &roots())).flatten().map(Rc::new),
+            debug_file: is_stripped
+                .then(|| debug_file::separate(&elf, path, &roots()))
+                .flatten()
+                .map(Rc::new),
             short_name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
             elf: Rc::new(elf),
             tables: OnceCell::new(),
@@ -38,10 +41,13 @@ impl FileSymbols {
 
     fn tables(&self) -> &[SymbolTable] {
         self.tables.get_or_init(|| {
-            if let Some(full) = SymbolTable::read(self.debug_file.as_ref().unwrap_or(&self.elf), SHT_SYMTAB) {
+            if let Some(full) =
+                SymbolTable::read(self.debug_file.as_ref().unwrap_or(&self.elf), SHT_SYMTAB)
+            {
                 return vec![full];
             }
-            let embedded = debug_file::embedded(&self.elf).and_then(|mini| SymbolTable::read(&Rc::new(mini), SHT_SYMTAB));
+            let embedded = debug_file::embedded(&self.elf)
+                .and_then(|mini| SymbolTable::read(&Rc::new(mini), SHT_SYMTAB));
             SymbolTable::read(&self.elf, SHT_DYNSYM).into_iter().chain(embedded).collect()
         })
     }
@@ -52,8 +58,14 @@ impl FileSymbols {
 
     /// A function that has no name but whose bounds the unwind data marks.
     fn unnamed(&self, address: u64) -> Option<(String, Range<u64>)> {
-        let bounds = self.eh_frame.get_or_init(|| EhFrame::read(&self.elf)).as_ref()?.function_bounds(address)?;
-        let name = self.vdso_entry_to(bounds.start).unwrap_or_else(|| format!("{}+{:#x}", self.short_name, bounds.start));
+        let bounds = self
+            .eh_frame
+            .get_or_init(|| EhFrame::read(&self.elf))
+            .as_ref()?
+            .function_bounds(address)?;
+        let name = self
+            .vdso_entry_to(bounds.start)
+            .unwrap_or_else(|| format!("{}+{:#x}", self.short_name, bounds.start));
         Some((name, bounds))
     }
 
@@ -69,7 +81,10 @@ impl FileSymbols {
                 next.wrapping_add_signed(i32::from_le_bytes(*distance).into()) == body
             })
         };
-        let table = self.tables().first().filter(|_| self.short_name == "[vdso]" && self.elf.machine == EM_X86_64)?;
+        let table = self
+            .tables()
+            .first()
+            .filter(|_| self.short_name == "[vdso]" && self.elf.machine == EM_X86_64)?;
         Some(table.find(table.starts().find(jumps_to_body)?)?.0)
     }
 }
@@ -77,8 +92,12 @@ impl FileSymbols {
 impl Symbols for FileSymbols {
     fn function_at(&self, offset: u64) -> Option<Symbol> {
         let address = self.elf.address_of(offset)?;
-        let (name, range) = self.named(address).or_else(|| plt::find(&self.elf, address)).or_else(|| self.unnamed(address))?;
-        let range = offset.saturating_sub(address - range.start)..offset.saturating_add(range.end - address);
+        let (name, range) = self
+            .named(address)
+            .or_else(|| plt::find(&self.elf, address))
+            .or_else(|| self.unnamed(address))?;
+        let range = offset.saturating_sub(address - range.start)
+            ..offset.saturating_add(range.end - address);
         Some(Symbol { name, range, module: None })
     }
 }

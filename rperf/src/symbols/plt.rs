@@ -17,10 +17,15 @@ pub fn find(elf: &Elf, address: u64) -> Option<(String, Range<u64>)> {
         (elf::EM_AARCH64, _) => (elf.section(".plt")?, 32),
         _ => return None,
     };
-    let within = stubs.addresses().contains(&address).then(|| address - stubs.address)?.checked_sub(header_bytes)?;
+    let within = stubs
+        .addresses()
+        .contains(&address)
+        .then(|| address - stubs.address)?
+        .checked_sub(header_bytes)?;
     let table = elf.section(".rela.plt")?;
     let bytes = elf.contents.read(table.offset, table.size)?;
-    let mut relocations: Vec<&Rela64<Endianness>> = object::slice_from_all_bytes(&bytes).ok()?.iter().collect();
+    let mut relocations: Vec<&Rela64<Endianness>> =
+        object::slice_from_all_bytes(&bytes).ok()?.iter().collect();
     // Stubs of another size, as with Arm's branch protection, would be given the wrong names.
     if (stubs.size - header_bytes) / STUB_BYTES > relocations.len() as u64 + 2 {
         return None;
@@ -37,6 +42,7 @@ fn symbol_name(elf: &Elf, table: &Section, index: u32) -> Option<String> {
     let size = size_of::<Sym64<Endianness>>() as u64;
     let bytes = elf.contents.read(table.offset.checked_add(u64::from(index) * size)?, size)?;
     let (symbol, _) = object::from_bytes::<Sym64<Endianness>>(&bytes).ok()?;
-    let name = name_in(elf, elf.sections.get(table.link as usize)?, symbol.st_name.get(elf.endian))?;
+    let name =
+        name_in(elf, elf.sections.get(table.link as usize)?, symbol.st_name.get(elf.endian))?;
     Some(name).filter(|name| !name.is_empty())
 }

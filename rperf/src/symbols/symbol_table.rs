@@ -43,7 +43,11 @@ impl SymbolTable {
     pub fn read(elf: &Rc<Elf>, kind: u32) -> Option<Self> {
         let table = elf.section_of_kind(kind)?;
         let names = elf.sections.get(table.link as usize)?.clone();
-        let read = if elf.is_64_bit { functions::<Sym64<Endianness>> } else { functions::<Sym32<Endianness>> };
+        let read = if elf.is_64_bit {
+            functions::<Sym64<Endianness>>
+        } else {
+            functions::<Sym32<Endianness>>
+        };
         let mut entries = read(elf, table);
         entries.sort_unstable_by_key(|entry| entry.start);
         entries.shrink_to_fit();
@@ -52,18 +56,22 @@ impl SymbolTable {
 
     /// The name at `address`, and the stretch around it that has this name.
     pub fn find(&self, address: u64) -> Option<(String, Range<u64>)> {
-        let (before, after) = self.entries.split_at(self.entries.partition_point(|entry| entry.start <= address));
+        let (before, after) =
+            self.entries.split_at(self.entries.partition_point(|entry| entry.start <= address));
         let next = after.first().map_or(u64::MAX, |entry| entry.start);
         let near = &before[before.len().saturating_sub(NEIGHBOURS)..];
         let last = near.last()?;
         let (start, end) = match near.iter().rfind(|entry| address < entry.end()) {
             Some(sized) => (sized.start, sized.end()),
-            None if self.is_complete && near.iter().all(|entry| entry.start < last.start || entry.size == 0) => {
+            None if self.is_complete
+                && near.iter().all(|entry| entry.start < last.start || entry.size == 0) =>
+            {
                 (last.start, self.elf.sections[usize::from(last.section)].addresses().end)
             }
             None => return None,
         };
-        let after_inner = near.iter().map(Entry::end).filter(|&end| end <= address).max().unwrap_or(0);
+        let after_inner =
+            near.iter().map(Entry::end).filter(|&end| end <= address).max().unwrap_or(0);
         let aliases = near.iter().filter(|entry| entry.start == start);
         let name = aliases.filter_map(|entry| self.ranked_name(entry)).max()?.1.0;
         (address < end).then(|| (name, start.max(after_inner)..end.min(next)))
@@ -76,17 +84,25 @@ impl SymbolTable {
 
     /// Of several names for one function, the best is sized, public, strong, and least decorated.
     fn ranked_name(&self, entry: &Entry) -> Option<(impl Ord + use<>, Reverse<String>)> {
-        let mut name = name_in(&self.elf, &self.names, entry.name).filter(|name| !name.is_empty())?;
+        let mut name =
+            name_in(&self.elf, &self.names, entry.name).filter(|name| !name.is_empty())?;
         name.truncate(name.find('@').filter(|&at| at > 0).unwrap_or(name.len()));
         let underscores = name.bytes().take_while(|&byte| byte == b'_').count();
         let is_public = entry.binding != elf::STB_LOCAL;
-        let rank = (entry.size > 0, is_public, Reverse(underscores), entry.binding != elf::STB_WEAK, name.len());
+        let rank = (
+            entry.size > 0,
+            is_public,
+            Reverse(underscores),
+            entry.binding != elf::STB_WEAK,
+            name.len(),
+        );
         Some((rank, Reverse(name)))
     }
 }
 
 pub fn name_in(elf: &Elf, names: &Section, index: u32) -> Option<String> {
-    elf.contents.read_name(names.offset.checked_add(index.into())?, names.offset.checked_add(names.size)?)
+    elf.contents
+        .read_name(names.offset.checked_add(index.into())?, names.offset.checked_add(names.size)?)
 }
 
 fn functions<S: Sym<Endian = Endianness>>(elf: &Elf, table: &Section) -> Vec<Entry> {
@@ -102,11 +118,19 @@ fn functions<S: Sym<Endian = Endianness>>(elf: &Elf, table: &Section) -> Vec<Ent
                 elf::STT_NOTYPE => size > 0 || symbol.st_bind() != elf::STB_LOCAL,
                 _ => false,
             };
-            if is_function && elf.sections.get(usize::from(section)).is_some_and(|section| section.is_code) {
+            if is_function
+                && elf.sections.get(usize::from(section)).is_some_and(|section| section.is_code)
+            {
                 // Bit 0 marks Thumb code.
                 let start = symbol.st_value(endian).into() & !u64::from(elf.machine == elf::EM_ARM);
                 let size = size.try_into().unwrap_or(u32::MAX);
-                entries.push(Entry { start, size, name: symbol.st_name(endian), section, binding: symbol.st_bind() });
+                entries.push(Entry {
+                    start,
+                    size,
+                    name: symbol.st_name(endian),
+                    section,
+                    binding: symbol.st_bind(),
+                });
             }
         }
     }

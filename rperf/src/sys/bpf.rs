@@ -21,7 +21,9 @@ unsafe fn call(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result
     let mut attr: bpf_attr = unsafe { std::mem::zeroed() };
     fill(&mut attr);
     // SAFETY: the size is that of `attr`, and the caller vouches for its addresses.
-    match unsafe { libc::syscall(libc::SYS_bpf, command as u32, &raw mut attr, size_of::<bpf_attr>()) } {
+    match unsafe {
+        libc::syscall(libc::SYS_bpf, command as u32, &raw mut attr, size_of::<bpf_attr>())
+    } {
         -1 => Err(io::Error::last_os_error()),
         result => Ok(result as i32),
     }
@@ -73,7 +75,11 @@ pub fn create_constants(name: &str, map: &Map) -> io::Result<OwnedFd> {
 }
 
 /// Loads a relocated function. If the verifier refuses it, the error holds its last words.
-pub fn load_program(kind: bpf_prog_type, function: &Function, license: &CStr) -> io::Result<OwnedFd> {
+pub fn load_program(
+    kind: bpf_prog_type,
+    function: &Function,
+    license: &CStr,
+) -> io::Result<OwnedFd> {
     let load = |log: &mut [u8]| {
         // SAFETY: each address is that of a live slice, and is passed with that slice's length.
         unsafe {
@@ -85,7 +91,8 @@ pub fn load_program(kind: bpf_prog_type, function: &Function, license: &CStr) ->
                 attr.insn_cnt = function.instructions.len() as u32;
                 attr.license = license.as_ptr() as u64;
                 if !log.is_empty() {
-                    (attr.log_level, attr.log_buf, attr.log_size) = (1, log.as_mut_ptr() as u64, log.len() as u32);
+                    (attr.log_level, attr.log_buf, attr.log_size) =
+                        (1, log.as_mut_ptr() as u64, log.len() as u32);
                 }
             })
         }

@@ -55,9 +55,15 @@ fn check(result: i32) -> io::Result<i32> {
 
 impl PerfEvent {
     /// Opens an event on one CPU, or on whichever its thread runs on.
-    pub fn open(attr: &Attr, subject: Subject, cpu: Option<u32>, leader: Option<&PerfEvent>) -> io::Result<Self> {
+    pub fn open(
+        attr: &Attr,
+        subject: Subject,
+        cpu: Option<u32>,
+        leader: Option<&PerfEvent>,
+    ) -> io::Result<Self> {
         let mut attr = *attr;
-        attr.read_format = (abi::PERF_FORMAT_TOTAL_TIME_ENABLED | abi::PERF_FORMAT_TOTAL_TIME_RUNNING).into();
+        attr.read_format =
+            (abi::PERF_FORMAT_TOTAL_TIME_ENABLED | abi::PERF_FORMAT_TOTAL_TIME_RUNNING).into();
         let (pid, flags) = match subject {
             Subject::Everyone => (-1, 0),
             Subject::Thread(tid) => (tid as i32, 0),
@@ -68,7 +74,8 @@ impl PerfEvent {
         let flags = (flags | abi::PERF_FLAG_FD_CLOEXEC).into();
         // SAFETY: `attr` is whole and states its own size; the result is a new descriptor.
         unsafe {
-            let fd = check(perf_event_open_sys::perf_event_open(&mut attr, pid, cpu, leader, flags))?;
+            let fd =
+                check(perf_event_open_sys::perf_event_open(&mut attr, pid, cpu, leader, flags))?;
             Ok(Self(OwnedFd::from_raw_fd(fd)))
         }
     }

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::mem::offset_of;
-use std::os::fd::{AsRawFd, RawFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
@@ -38,11 +37,13 @@ impl PerfRing {
 
     /// Moves all unread records to the end of `bytes`, and gives the ring's new read position.
     pub fn take(&mut self, bytes: &mut Vec<u8>) -> u64 {
-        let head = self.control(offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Acquire);
+        let head =
+            self.control(offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Acquire);
         let tail = self.control(offset_of!(perf_event_mmap_page, data_tail));
         let size = self.map.len() - page_size();
         let start = tail.load(Ordering::Relaxed);
-        let (unread, start) = ((head.wrapping_sub(start) as usize).min(size), start as usize % size);
+        let (unread, start) =
+            ((head.wrapping_sub(start) as usize).min(size), start as usize % size);
         let before_wrap = unread.min(size - start);
         for (offset, length) in [(start, before_wrap), (0, unread - before_wrap)] {
             // SAFETY: within the data area, between tail and head, where the kernel does not write.
@@ -52,11 +53,5 @@ impl PerfRing {
         }
         tail.store(head, Ordering::Release);
         head
-    }
-}
-
-impl AsRawFd for PerfRing {
-    fn as_raw_fd(&self) -> RawFd {
-        self.event.as_raw_fd()
     }
 }

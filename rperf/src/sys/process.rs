@@ -20,7 +20,8 @@ pub fn now() -> u64 {
     static SHIFT: OnceLock<i64> = OnceLock::new();
     let shift = SHIFT.get_or_init(|| {
         let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
-        let mut numbers = offsets.split_whitespace().skip(1).map(|number| number.parse().unwrap_or(0i64));
+        let mut numbers =
+            offsets.split_whitespace().skip(1).map(|number| number.parse().unwrap_or(0i64));
         numbers.next().unwrap_or(0) * 1_000_000_000 + numbers.next().unwrap_or(0)
     });
     (read_clock(ClockId::Monotonic).as_nanos() as u64).wrapping_add_signed(-shift)

@@ -1,0 +1,181 @@
+//! `rperf doctor`: what works on this machine, and the cause and remedy of what does not.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use rustix::thread::CapabilitySet;
+
+use crate::collect::explain::{self, has_capability};
+use crate::collect::{Collector, Detail, KernelNames, Plan, Scope, Target, cgroups, procfs};
+use crate::machine::Machine;
+use crate::output::names::printable;
+use crate::profile::Profile;
+use crate::sys::process;
+
+const OLDEST_KERNEL: (u32, u32) = (6, 1);
+
+pub async fn run() -> Result<u8> {
+    let machine = super::this_machine()?;
+    let essentials =
+        [("Kernel", kernel()), ("Privileges", privileges()), ("Sampling", sampling(&machine))];
+    let needs = |capability, name: &str, gain: &str| match has_capability(capability) {
+        true => Ok(format!("{name} gives {gain}")),
+        false => Err(anyhow!("run with sudo, or grant {name} to get {gain}")),
+    };
+    let admin_or = |capability| {
+        if has_capability(CapabilitySet::SYS_ADMIN) { CapabilitySet::SYS_ADMIN } else { capability }
+    };
+    let extras = [
+        ("Hardware events", hardware_events(&machine)),
+        ("Core types", Ok(core_types(&machine))),
+        ("Sample rate", sample_rate()),
+        ("Kernel names", kernel_names()),
+        (
+            "Other users' code",
+            needs(
+                CapabilitySet::SYS_PTRACE,
+                "CAP_SYS_PTRACE",
+                "names in other users' processes and in containers",
+            ),
+        ),
+        (
+            "Private files",
+            needs(
+                CapabilitySet::DAC_READ_SEARCH,
+                "CAP_DAC_READ_SEARCH",
+                "names in files that only their owner may read",
+            ),
+        ),
+        (
+            "Deleted files",
+            needs(
+                admin_or(CapabilitySet::CHECKPOINT_RESTORE),
+                "CAP_CHECKPOINT_RESTORE",
+                "names in deleted libraries",
+            ),
+        ),
+        ("/proc", proc_mount()),
+        ("Cgroups", cgroup_mount()),
+    ];
+    let mut out = io::stdout().lock();
+    for (checks, failure) in [(&essentials[..], "FAIL"), (&extras[..], "no")] {
+        for (name, result) in checks {
+            let (mark, words) = result.as_ref().map_or_else(
+                |error| (failure, format!("{error:#}")),
+                |words| ("ok", words.clone()),
+            );
+            writeln!(out, "{mark:<4}  {name:<17}  {}", printable(&words))?;
+        }
+    }
+    Ok(essentials.iter().any(|(_, result)| result.is_err()).into())
+}
+
+fn kernel() -> Result<String> {
+    let system = rustix::system::uname();
+    let release = system.release().to_string_lossy();
+    let mut numbers =
+        release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().unwrap_or(0));
+    let version = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
+    ensure!(version >= OLDEST_KERNEL, "Linux {release} is too old; rperf needs 6.1 or later");
+    ensure!(
+        std::fs::exists("/sys/kernel/btf/vmlinux")?,
+        "no BTF; use a kernel built with CONFIG_DEBUG_INFO_BTF"
+    );
+    ensure!(
+        !explain::is_locked_down(),
+        "locked down for confidentiality; boot with lockdown=integrity"
+    );
+    Ok(format!("Linux {release} on {}, with BTF", system.machine().to_string_lossy()))
+}
+
+fn privileges() -> Result<String> {
+    match &explain::missing_capabilities()[..] {
+        [] => Ok("CAP_PERFMON and CAP_BPF allow sampling".to_owned()),
+        missing => Err(explain::no_privileges(missing)),
+    }
+}
+
+/// Samples rperf's own thread while it works.
+fn profile_self(machine: &Machine, event: &str) -> Result<Profile> {
+    let scope = Scope::Tasks { pids: Vec::new(), tids: vec![std::process::id()] };
+    let events = machine.events(&[event.to_owned()])?;
+    let target = Target { scope, ..Target::default() };
+    let (mut collector, mut profile) = Collector::start(Plan {
+        machine: machine.clone(),
+        events,
+        rate: None,
+        target,
+        detail: Detail::EVERYTHING,
+    })?;
+    let end = process::cpu_time() + Duration::from_millis(50);
+    while process::cpu_time() < end {
+        std::hint::black_box((0..10_000u64).map(std::hint::black_box).sum::<u64>());
+    }
+    collector.stop(&mut profile)?;
+    ensure!(
+        profile.samples().len() > 0,
+        "{event} opens but gives no samples; a hypervisor may hide its interrupts"
+    );
+    Ok(profile)
+}
+
+fn sample_count(profile: &Profile) -> u64 {
+    profile.samples().map(|(_, count)| count.samples).sum()
+}
+
+fn sampling(machine: &Machine) -> Result<String> {
+    ensure!(explain::missing_capabilities().is_empty(), "not tried, for lack of privileges");
+    Ok(format!(
+        "the BPF program counted {} samples of cpu-clock in a self-test",
+        sample_count(&profile_self(machine, "cpu-clock")?)
+    ))
+}
+
+fn hardware_events(machine: &Machine) -> Result<String> {
+    ensure!(
+        machine.has_core_pmu(),
+        "no PMU, as in most VMs, so the default event is cpu-clock; have the hypervisor pass the PMU through"
+    );
+    let samples = sample_count(&profile_self(machine, "cycles")?);
+    Ok(format!(
+        "{}: {samples} samples of cycles in a self-test",
+        machine.core_pmu_names().join(", ")
+    ))
+}
+
+fn core_types(machine: &Machine) -> String {
+    let each = machine.core_types.iter().map(|core_type| {
+        format!("{} on CPU {}", core_type.name, core_type.cpus.intersection(&machine.online))
+    });
+    each.collect::<Vec<_>>().join("; ")
+}
+
+fn sample_rate() -> Result<String> {
+    let limit = explain::sysctl("perf_event_max_sample_rate")
+        .ok_or_else(|| anyhow!("this kernel lacks CONFIG_PERF_EVENTS"))?;
+    ensure!(
+        limit >= 4000,
+        "limited to {limit} Hz; raise kernel.perf_event_max_sample_rate for the default 4000"
+    );
+    Ok(format!("up to {limit} Hz"))
+}
+
+fn kernel_names() -> Result<String> {
+    ensure!(KernelNames::are_allowed(), explain::hidden_kernel_names());
+    Ok("CAP_SYSLOG gives names in the kernel, modules and BPF programs".to_owned())
+}
+
+fn proc_mount() -> Result<String> {
+    ensure!(
+        procfs::is_ours(),
+        "it shows another pid namespace, so running processes get no names; mount this one's"
+    );
+    Ok("shows this pid namespace".to_owned())
+}
+
+fn cgroup_mount() -> Result<String> {
+    let root = cgroups::event_root()
+        .ok_or_else(|| anyhow!("none is mounted, so -G cannot work; mount cgroup2"))?;
+    Ok(format!("-G takes paths below {}", root.display()))
+}

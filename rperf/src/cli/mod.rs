@@ -1,0 +1,101 @@
+//! The command line: a file for each command, and one for each group of flags that they share.
+
+mod doctor;
+mod list;
+mod output_args;
+mod parse;
+mod sampling_args;
+mod signals;
+mod target_args;
+mod top;
+mod view_args;
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::error::{ContextKind, ErrorKind};
+use clap::{Parser, Subcommand};
+
+use crate::error::Usage;
+use crate::machine::Machine;
+use crate::output::names::printable;
+use crate::usage;
+
+/// A Linux profiler that counts samples in the kernel, cheap enough to leave on
+#[derive(Parser)]
+#[command(name = "rperf", version, max_term_width = 110)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show a live profile of the machine, a process, a cgroup or a command
+    #[command(args_override_self = true)]
+    Top(Box<top::Args>),
+    /// List this machine's events and core types
+    List(list::Args),
+    /// Check what works on this machine, and say how to fix what does not
+    Doctor,
+}
+
+pub fn main() -> ExitCode {
+    match Cli::try_parse().map_err(usage_error).and_then(run) {
+        Ok(code) => ExitCode::from(code),
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            warn(&format!("{error:#}"));
+            ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+        }
+    }
+}
+
+fn run(cli: Cli) -> Result<u8> {
+    match cli.command {
+        Command::Top(args) => block_on(top::run(*args)),
+        Command::List(args) => {
+            list::run(args, &this_machine()?, &mut io::stdout().lock()).map(|()| 0)
+        }
+        Command::Doctor => block_on(doctor::run()),
+    }
+}
+
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    // The runtime's own descriptors count against the limit too.
+    crate::sys::process::raise_limits();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    runtime.map_err(|error| crate::collect::explain::io("start", error))?.block_on(work)
+}
+
+fn this_machine() -> Result<Machine> {
+    Machine::read(Path::new("/"))
+}
+
+/// One line on standard error. Unlike `eprintln!`, it survives a closed terminal.
+fn warn(message: &str) {
+    writeln!(io::stderr(), "rperf: {}", printable(message)).ok();
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// Shortens the parser's complaint to one line. Help and the version are printed as they are.
+fn usage_error(error: clap::Error) -> anyhow::Error {
+    if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        error.exit();
+    }
+    let text = error.render().to_string();
+    let complaint = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
+    let complaint = complaint.split_whitespace().collect::<Vec<_>>().join(" ");
+    let suggestions =
+        [ContextKind::SuggestedArg, ContextKind::SuggestedSubcommand, ContextKind::SuggestedValue];
+    match suggestions.into_iter().find_map(|kind| error.get(kind)) {
+        Some(meant) => usage!("{complaint}; did you mean {meant}?"),
+        None if error.kind() == ErrorKind::ValueValidation => usage!("{complaint}"),
+        None => usage!("{complaint}; see --help"),
+    }
+}

@@ -1,0 +1,87 @@
+//! Values of flags, in the forms in which people type them.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+/// `90`, `1.5s` or `10m`.
+pub fn duration(text: &str) -> Result<Duration> {
+    const LONGEST: Duration = Duration::from_secs(10 * 365 * 86_400);
+    let text = text.trim();
+    let parsed = match text.parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text).ok(),
+    };
+    let usable = |duration: &Duration| (Duration::from_millis(1)..=LONGEST).contains(duration);
+    parsed.filter(usable).context("give a time from 1ms to ten years, such as 90, 1.5s or 10m")
+}
+
+/// A positive whole number, which may end in `k`, `M` or `G`.
+pub fn count(text: &str) -> Result<u64> {
+    let text = text.trim().replace('_', "").to_lowercase();
+    let scales = [("k", 1_000), ("m", 1_000_000), ("g", 1_000_000_000), ("", 1)];
+    let parsed = scales.into_iter().find_map(|(suffix, scale)| {
+        text.strip_suffix(suffix)?.parse::<u64>().ok()?.checked_mul(scale)
+    });
+    parsed
+        .filter(|&count| count > 0 && count <= i64::MAX as u64)
+        .context("give a positive whole number, such as 999 or 10k")
+}
+
+pub fn percentage(text: &str) -> Result<f64> {
+    let parsed = text.trim().trim_end_matches('%').parse().ok();
+    parsed
+        .filter(|percent| (0.0..=100.0).contains(percent))
+        .context("give a percentage from 0 to 100")
+}
+
+/// The items of repeated, comma-separated lists. Commas inside brackets belong to a C++ name.
+pub fn items(lists: &[String]) -> impl Iterator<Item = &str> {
+    let split = |list| {
+        let mut depth = 0usize;
+        str::split(list, move |c| {
+            depth = (depth + usize::from("<(".contains(c)))
+                .saturating_sub(usize::from(">)".contains(c)));
+            c == ',' && depth == 0
+        })
+    };
+    lists.iter().map(String::as_str).flat_map(split).map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// Pids or tids, separated by commas or by white space, as `pidof` and `pgrep` print them.
+pub fn ids(text: &str) -> Result<Vec<u32>> {
+    let words = text.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty());
+    let id = |word: &str| word.parse::<i32>().ok().filter(|&id| id > 0).map(|id| id as u32);
+    let ids: Vec<u32> = words
+        .map(|word| id(word).ok_or_else(|| anyhow!("give ids as numbers, such as 1234,1240")))
+        .collect::<Result<_>>()?;
+    ensure!(!ids.is_empty(), "the list of ids is empty");
+    Ok(ids)
+}
+
+pub fn user(text: &str) -> Result<u32> {
+    let by_name = || uzers::get_user_by_name(text.trim()).map(|user| user.uid());
+    text.trim()
+        .parse()
+        .ok()
+        .or_else(by_name)
+        .context("there is no such user; give a login name or a uid")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_values_as_people_type_them() {
+        assert_eq!(
+            ["90", "1.5s", " 10m", "250ms"].map(|text| duration(text).unwrap().as_millis()),
+            [90_000, 1500, 600_000, 250]
+        );
+        assert!(["0", "-1", "nan", "1e30", "soon", ""].iter().all(|text| duration(text).is_err()));
+        assert_eq!(["999", "10k", "1M"].map(|text| count(text).unwrap()), [999, 10_000, 1_000_000]);
+        assert_eq!(ids("1, 2\n3 ").unwrap(), [1, 2, 3]);
+        let lists = ["main, f(int, int),".to_owned(), "g<a, b>".to_owned()];
+        assert_eq!(items(&lists).collect::<Vec<_>>(), ["main", "f(int, int)", "g<a, b>"]);
+    }
+}

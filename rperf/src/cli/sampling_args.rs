@@ -1,0 +1,69 @@
+//! The flags that say what to sample and how often.
+
+use anyhow::Result;
+
+use super::parse;
+use crate::collect::{Detail, Plan, Target, explain};
+use crate::machine::{CoreType, Machine, Rate};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Sampling")]
+pub struct SamplingArgs {
+    /// Events to sample, as `rperf list` shows them [default: cycles, or cpu-clock without a PMU]
+    #[arg(short, long = "event", value_name = "EVENT,...")]
+    events: Vec<String>,
+    /// Samples a second on each CPU, or `max` [default: 4000]
+    #[arg(short = 'F', long = "freq", value_name = "HZ", value_parser = frequency)]
+    frequency: Option<u64>,
+    /// Take one sample every N events
+    #[arg(short, long, value_name = "N", value_parser = parse::count, conflicts_with = "frequency")]
+    count: Option<u64>,
+    #[command(flatten)]
+    core_types: CoreTypeArgs,
+}
+
+#[derive(clap::Args)]
+pub struct CoreTypeArgs {
+    /// Name a core type that the kernel does not tell apart (repeatable)
+    #[arg(long = "core-type", value_name = "NAME=CPULIST")]
+    core_types: Vec<CoreType>,
+}
+
+impl CoreTypeArgs {
+    pub fn machine(&self) -> Result<Machine> {
+        let mut machine = super::this_machine()?;
+        machine.name_core_types(&self.core_types)?;
+        Ok(machine)
+    }
+}
+
+fn frequency(text: &str) -> Result<u64> {
+    let limit = || {
+        explain::sysctl("perf_event_max_sample_rate").filter(|_| text.eq_ignore_ascii_case("max"))
+    };
+    limit().map_or_else(
+        || parse::count(text.to_lowercase().trim_end_matches("hz")),
+        |limit| Ok(limit as u64),
+    )
+}
+
+impl SamplingArgs {
+    pub fn plan(
+        &self,
+        target: impl FnOnce(&Machine) -> Result<Target>,
+        detail: Detail,
+    ) -> Result<Plan> {
+        let machine = self.core_types.machine()?;
+        Ok(Plan {
+            events: if self.events.is_empty() {
+                Vec::new()
+            } else {
+                machine.events(&self.events)?
+            },
+            rate: self.count.map(Rate::Period).or(self.frequency.map(Rate::Frequency)),
+            target: target(&machine)?,
+            machine,
+            detail,
+        })
+    }
+}

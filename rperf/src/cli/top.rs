@@ -1,0 +1,158 @@
+//! `rperf top`: a live profile.
+
+use std::io::{self, IsTerminal, Seek};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::time::{Instant, MissedTickBehavior, interval_at};
+
+use super::output_args::OutputArgs;
+use super::sampling_args::SamplingArgs;
+use super::signals::Interrupts;
+use super::target_args::TargetArgs;
+use super::view_args::{ViewArgs, warn_if_nothing_to_merge};
+use super::{parse, warn};
+use crate::collect::{Collector, Detail};
+use crate::normalise::Precision;
+use crate::profile::{Overhead, Profile};
+use crate::sys::process;
+use crate::tui::{self, Aging};
+use crate::view::Options;
+use crate::view::keys::{self, Needs};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Time between refreshes
+    #[arg(short, long, value_name = "TIME", value_parser = parse::duration, default_value = "2")]
+    delay: Duration,
+    /// Zero the counts at each refresh of the screen
+    #[arg(short, long)]
+    zero: bool,
+    /// Let the screen's counts add up, and not decay
+    #[arg(long, conflicts_with = "zero")]
+    no_decay: bool,
+    /// Hide kernel code
+    #[arg(short = 'K', long, alias = "hide_kernel_symbols")]
+    hide_kernel_symbols: bool,
+    /// Hide user code
+    #[arg(short = 'U', long, alias = "hide_user_symbols")]
+    hide_user_symbols: bool,
+    #[command(flatten)]
+    sampling: SamplingArgs,
+    #[command(flatten)]
+    target: TargetArgs,
+    #[command(flatten)]
+    view: ViewArgs,
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+pub async fn run(args: Args) -> Result<u8> {
+    let mut options = args.view.options(&[&keys::DSO, &keys::SYMBOL])?;
+    options.filter.hide_kernel = args.hide_kernel_symbols;
+    options.filter.hide_user = args.hide_user_symbols;
+    let is_interactive = args.output.is_interactive();
+    let detail = if is_interactive { Detail::EVERYTHING } else { detail_for(&options) };
+    let mut plan = args.sampling.plan(|machine| args.target.target(machine), detail)?;
+    let mut held_output = None;
+    match &mut plan.target.command {
+        Some(command) if is_interactive => held_output = Some(hold_output(command)?),
+        Some(command) if args.output.is_for_scripts() => drop(command.stdout(io::stderr())),
+        _ => {}
+    }
+    let mut interrupts = Interrupts::listen()?;
+    let (mut collector, mut profile) = Collector::start(plan)?;
+    warn_if_nothing_to_merge(&options, &profile);
+
+    let shown = if is_interactive {
+        let aging = if args.zero {
+            Aging::Zero
+        } else if args.no_decay {
+            Aging::None
+        } else {
+            Aging::Decay
+        };
+        let live = tui::Live { feed: &mut collector, delay: args.delay, aging };
+        tui::run(&mut profile, options, args.target.describe(), Some(live), interrupts.next()).await
+    } else {
+        print(&args, &mut collector, &mut profile, options, &mut interrupts).await
+    };
+    collector.end_command().await;
+    if let Some(mut held) = held_output {
+        held.rewind()?;
+        io::copy(&mut held, &mut io::stdout())?;
+    }
+    shown.map(|()| 0)
+}
+
+/// Prints the whole run at its end, if it has one; else each interval's counts.
+async fn print(
+    args: &Args,
+    collector: &mut Collector,
+    profile: &mut Profile,
+    mut options: Options,
+    interrupts: &mut Interrupts,
+) -> Result<()> {
+    let is_periodic = args.target.duration.is_none() && !args.target.has_command();
+    if is_periodic && !args.output.is_for_scripts() && options.max_rows.is_none() {
+        const HEADING_LINES: usize = 9;
+        let height =
+            rustix::termios::tcgetwinsize(io::stdout()).map(|size| usize::from(size.ws_row));
+        options.max_rows = height.ok().and_then(|height| height.checked_sub(HEADING_LINES));
+    }
+    let mut refreshes = interval_at(Instant::now() + args.delay, args.delay);
+    refreshes.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        tokio::select! {
+            ending = collector.run(profile) => {
+                ending?.inspect(|how| warn(how));
+                break;
+            }
+            () = interrupts.next() => break collector.stop(profile)?,
+            _ = refreshes.tick(), if is_periodic => {
+                collector.update(profile)?;
+                args.output.print(profile, &options, Some(&collector.overhead()))?;
+                profile.zero();
+            }
+        }
+    }
+    args.output.print(profile, &options, Some(&collector.overhead()))
+}
+
+fn detail_for(options: &Options) -> Detail {
+    let filter_keys = || options.filter.conditions.iter().map(|condition| condition.key);
+    let needs =
+        |what| options.keys.iter().copied().chain(filter_keys()).any(|key| key.needs == what);
+    Detail {
+        precision: if needs(Needs::Functions) { Precision::Function } else { Precision::File },
+        threads: needs(Needs::Threads),
+        cpus: needs(Needs::Cpus),
+        cgroups: needs(Needs::Cgroups),
+    }
+}
+
+/// Keeps a command off the screen, and its output in a file until the screen is gone.
+fn hold_output(command: &mut Command) -> Result<std::fs::File> {
+    let held =
+        tempfile::tempfile().context("cannot make a file for the command's output; set TMPDIR")?;
+    command.stdout(held.try_clone()?);
+    if io::stderr().is_terminal() {
+        command.stderr(held.try_clone()?);
+    }
+    if io::stdin().is_terminal() {
+        command.stdin(Stdio::null());
+    }
+    Ok(held)
+}
+
+impl tui::Feed for Collector {
+    async fn run(&mut self, profile: &mut Profile) -> Result<String> {
+        Ok(Collector::run(self, profile).await?.unwrap_or_else(|| "the time is up".to_owned()))
+    }
+
+    fn update(&mut self, profile: &mut Profile) -> Result<(Overhead, u64)> {
+        Collector::update(self, profile)?;
+        Ok((self.overhead(), process::resident_bytes()))
+    }
+}

@@ -1,0 +1,109 @@
+//! The flags that shape the tables.
+
+use anyhow::Result;
+
+use super::parse;
+use crate::profile::Profile;
+use crate::view::{self, Condition, Filter, Key, Options, keys};
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Percentage {
+    /// Of all samples
+    Absolute,
+    /// Of those that pass the filters
+    Relative,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "View")]
+pub struct ViewArgs {
+    #[arg(short, long, value_name = "KEY,...", help = sort_help())]
+    sort: Vec<String>,
+    /// Nest rows, one level for each sort key
+    #[arg(short = 'H', long)]
+    hierarchy: bool,
+    /// One table for each event, with each row split by core type
+    #[arg(long)]
+    hybrid_merge: bool,
+    /// Only these commands
+    #[arg(long, value_name = "COMM,...")]
+    comms: Vec<String>,
+    /// Only these files
+    #[arg(long, value_name = "DSO,...")]
+    dsos: Vec<String>,
+    /// Only these functions
+    #[arg(long, value_name = "SYMBOL,...")]
+    symbols: Vec<String>,
+    /// What shares are of, when a filter is set
+    #[arg(long, value_name = "BASE", default_value = "absolute", ignore_case = true)]
+    percentage: Percentage,
+    /// Leave out rows below this share
+    #[arg(long, value_name = "PERCENT", value_parser = parse::percentage, default_value = "0", hide_default_value = true)]
+    percent_limit: f64,
+    /// Show at most N rows of each table
+    #[arg(short = 'E', long, value_name = "N")]
+    entries: Option<usize>,
+    /// Show each row's number of samples
+    #[arg(short = 'n', long)]
+    show_nr_samples: bool,
+    /// Show each row's period
+    #[arg(long)]
+    show_total_period: bool,
+    /// With call stacks, rank rows by their own samples alone
+    #[arg(long)]
+    no_children: bool,
+    /// With call stacks, rank rows by all that they call (the default)
+    #[arg(long, overrides_with = "no_children", hide = true)]
+    children: bool,
+}
+
+fn sort_help() -> String {
+    format!(
+        "Group rows by these keys: {}",
+        keys::ALL.iter().map(|key| key.name).collect::<Vec<_>>().join(", ")
+    )
+}
+
+impl ViewArgs {
+    pub fn options(&self, default_keys: &[Key]) -> Result<Options> {
+        let mut sort_keys = Vec::new();
+        // perf reads a leading plus as "the usual keys, and these".
+        if self.sort.first().is_some_and(|list| list.starts_with('+')) {
+            sort_keys.extend(default_keys);
+        }
+        for name in self
+            .sort
+            .iter()
+            .flat_map(|list| list.split([',', ' ', '+']))
+            .filter(|name| !name.is_empty())
+        {
+            let key = keys::parse(name)?;
+            sort_keys.extend((!sort_keys.contains(&key)).then_some(key));
+        }
+        let lists =
+            [(&keys::COMM, &self.comms), (&keys::DSO, &self.dsos), (&keys::SYMBOL, &self.symbols)];
+        let conditions = lists.into_iter().filter(|(_, lists)| !lists.is_empty());
+        let conditions = conditions.map(|(key, lists)| Condition {
+            key,
+            values: parse::items(lists).map(str::to_owned).collect(),
+        });
+        Ok(Options {
+            keys: if sort_keys.is_empty() { default_keys.to_vec() } else { sort_keys },
+            filter: Filter { conditions: conditions.collect(), ..Filter::default() },
+            merge: self.hybrid_merge,
+            hierarchy: self.hierarchy,
+            children: !self.no_children,
+            relative: self.percentage == Percentage::Relative,
+            percent_limit: self.percent_limit,
+            max_rows: self.entries,
+            show_samples: self.show_nr_samples,
+            show_period: self.show_total_period,
+        })
+    }
+}
+
+pub fn warn_if_nothing_to_merge(options: &Options, profile: &Profile) {
+    if options.merge && !profile.layout.can_merge() {
+        super::warn(view::NOTHING_TO_MERGE);
+    }
+}

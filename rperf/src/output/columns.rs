@@ -1,0 +1,128 @@
+//! The columns of a table and the text of their cells, for plain text and the TUI alike.
+
+use super::names::printable;
+use super::units;
+use crate::profile::Profile;
+use crate::view::{Key, Options, Row, Table, Value};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Column {
+    Children,
+    Overhead,
+    CpuTime,
+    Samples,
+    Period,
+    /// The part of a merged row that is on one core type.
+    Split(usize),
+    Instructions,
+    Ipc(usize),
+    Key(Key),
+    /// All keys in one column, each at its own depth.
+    Hierarchy,
+}
+
+/// A table, with what is needed to show it.
+#[derive(Clone, Copy)]
+pub struct Sheet<'a> {
+    pub profile: &'a Profile,
+    pub options: &'a Options,
+    pub table: &'a Table,
+}
+
+impl Column {
+    pub fn is_name(self) -> bool {
+        matches!(self, Self::Key(_) | Self::Hierarchy)
+    }
+}
+
+impl Sheet<'_> {
+    pub fn is_clock(&self) -> bool {
+        self.profile.layout.events[self.table.event].is_clock
+    }
+
+    pub fn columns(&self) -> Vec<Column> {
+        let core_types = || self.table.by_core_type.iter().map(|(core_type, _)| *core_type);
+        let has_ipc =
+            self.table.rows.iter().any(|row| row.parts.iter().any(|part| part.ipc().is_some()));
+        let optional = [
+            (self.options.has_children(self.profile), Column::Children),
+            (true, Column::Overhead),
+            (self.is_clock(), Column::CpuTime),
+            (self.options.show_samples, Column::Samples),
+            (self.options.show_period, Column::Period),
+        ];
+        let mut columns: Vec<Column> = optional
+            .into_iter()
+            .filter_map(|(is_shown, column)| is_shown.then_some(column))
+            .collect();
+        if self.table.is_merged() {
+            columns.extend(core_types().map(Column::Split));
+        }
+        if has_ipc {
+            columns.extend([Column::Instructions].into_iter().chain(core_types().map(Column::Ipc)));
+        }
+        match self.options.hierarchy {
+            true => columns.push(Column::Hierarchy),
+            false => columns.extend(self.options.keys.iter().copied().map(Column::Key)),
+        }
+        columns
+    }
+
+    pub fn header(&self, column: Column) -> String {
+        let core_type = |index: usize| printable(&self.profile.layout.core_types[index].name);
+        match column {
+            Column::Children => "Children".into(),
+            Column::Overhead if self.options.has_children(self.profile) => "Self".into(),
+            Column::Overhead => "Overhead".into(),
+            Column::CpuTime => "CPU time".into(),
+            Column::Samples => "Samples".into(),
+            Column::Period => "Period".into(),
+            Column::Split(index) => core_type(index).into(),
+            Column::Instructions => "Instr".into(),
+            Column::Ipc(index) if self.table.is_merged() => {
+                let name = core_type(index);
+                format!("IPC {}", name.rsplit('_').next().unwrap_or(&name))
+            }
+            Column::Ipc(_) => "IPC".into(),
+            Column::Key(key) => key.header.into(),
+            Column::Hierarchy => {
+                self.options.keys.iter().map(|key| key.header).collect::<Vec<_>>().join(" / ")
+            }
+        }
+    }
+
+    /// For [`Column::Hierarchy`], without the indent.
+    pub fn cell(&self, column: Column, row: &Row) -> String {
+        let percent = |period| format!("{:.2}%", self.table.share(period));
+        match column {
+            Column::Children => percent(row.children.period),
+            Column::Overhead => percent(row.own.period),
+            Column::CpuTime => units::nanoseconds(row.own.period),
+            Column::Samples => row.own.samples.to_string(),
+            Column::Period => row.own.period.to_string(),
+            Column::Split(index) => match row.parts[index].weight() {
+                0 => "-".into(),
+                period => percent(period),
+            },
+            Column::Instructions => units::count(
+                row.parts.iter().map(|part| part.instructions.period).fold(0, u64::saturating_add),
+            ),
+            Column::Ipc(index) => {
+                row.parts[index].ipc().map_or("-".into(), |ipc| format!("{ipc:.2}"))
+            }
+            Column::Key(key) => label((key.value)(self.profile, row.example)),
+            Column::Hierarchy => self.cell(Column::Key(self.options.keys[row.depth()]), row),
+        }
+    }
+}
+
+/// A value as perf prints it.
+pub fn label(value: Value) -> String {
+    match value {
+        Value::Function { name, is_kernel } => {
+            format!("[{}] {}", if is_kernel { 'k' } else { '.' }, printable(name.demangled()))
+        }
+        Value::Task(id, comm) => format!("{id}:{}", printable(comm)),
+        _ => printable(&value.plain()).into_owned(),
+    }
+}

@@ -1,0 +1,111 @@
+//! Makes names that any process can choose safe and short enough to show.
+
+use std::borrow::Cow;
+
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+/// Escapes whatever a terminal would act on, or that would reorder or break the line.
+pub fn printable(name: &str) -> Cow<'_, str> {
+    let is_active = |c: char| {
+        c.is_control()
+            || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+    };
+    if !name.contains(is_active) {
+        return name.into();
+    }
+    let mut escaped = String::new();
+    name.chars().for_each(|c| {
+        if is_active(c) { escaped.extend(c.escape_default()) } else { escaped.push(c) }
+    });
+    escaped.into()
+}
+
+/// Shortens a name to `width` columns. It gives up template arguments, innermost first, then
+/// parameters, and only then the middle of the name itself.
+pub fn fit(name: &str, width: usize) -> Cow<'_, str> {
+    if name.width() <= width {
+        return name.into();
+    }
+    let mut short = String::new();
+    for depth in [3, 2, 1] {
+        short = fold_brackets(name, ('<', '>'), depth);
+        if short.width() <= width {
+            return short.into();
+        }
+    }
+    short = fold_brackets(&short, ('(', ')'), 1);
+    if short.width() > width {
+        let room = width.saturating_sub(1);
+        let head: String = within(short.chars(), room / 3).collect();
+        let tail: Vec<char> = within(short.chars().rev(), room - room / 3).collect();
+        short =
+            head.chars().chain((width > 0).then_some('…')).chain(tail.into_iter().rev()).collect();
+    }
+    short.into()
+}
+
+fn within(chars: impl Iterator<Item = char>, mut room: usize) -> impl Iterator<Item = char> {
+    chars.take_while(move |c| {
+        room.checked_sub(c.width().unwrap_or(0).max(1)).inspect(|left| room = *left).is_some()
+    })
+}
+
+/// Replaces what is nested `limit` deep in these brackets with an ellipsis.
+fn fold_brackets(name: &str, (open, close): (char, char), limit: usize) -> String {
+    let mut short = String::new();
+    // Rust's `<T as Trait>::f` starts with a bracket that holds the name's best part.
+    let limit = limit + usize::from(name.starts_with(open));
+    let mut depth = 0;
+    for (at, c) in name.char_indices() {
+        let before = &name[..at];
+        let is_operator =
+            before.trim_end_matches(['<', '>', '=']).ends_with("operator") || before.ends_with('-');
+        if c == close && !is_operator && depth > 0 {
+            depth -= 1;
+        }
+        if depth < limit {
+            short.push(c);
+        }
+        if c == open && !is_operator {
+            depth += 1;
+            if depth == limit && !name[at + 1..].starts_with(close) {
+                short.push('…');
+            }
+        }
+    }
+    short
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn gives_up_the_least_telling_parts_first() {
+        let name = "std::map<std::pair<int, long>, char>::find(std::pair<int, long> const&)";
+        assert_eq!(
+            fit(name, 65),
+            "std::map<std::pair<…>, char>::find(std::pair<int, long> const&)"
+        );
+        assert_eq!(fit(name, 30), "std::map<…>::find(…)");
+        assert_eq!(fit(name, 13), "std:…:find(…)");
+        assert_eq!(
+            fit("<alloc::Vec<some::long::Type> as Drop>::drop", 32),
+            "<alloc::Vec<…> as Drop>::drop"
+        );
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_name_fits_and_is_inert(name in "[a-c<>()\\x1b\\n\\u{9b}界-]{0,60}", width in 0usize..40) {
+            let name = printable(&name);
+            let shown = fit(&name, width);
+            prop_assert!(shown.width() <= width && !shown.contains(char::is_control));
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! The words that head a table, in plain text and the TUI alike.
+
+use super::columns::Sheet;
+use super::names::printable;
+use super::units;
+use crate::machine::{Rate, adds_up_across_core_types};
+use crate::profile::{EventInfo, Overhead};
+
+pub fn rate(event: &EventInfo) -> Option<String> {
+    event.rate.map(|rate| match rate {
+        Rate::Frequency(hertz) => format!("{hertz} Hz"),
+        Rate::Period(period) => format!("every {}", units::period(period, event.is_clock)),
+    })
+}
+
+pub fn cost(overhead: &Overhead) -> String {
+    let time = |seconds: f64| units::nanoseconds((seconds * 1e9) as u64);
+    let (own, bpf, memory) = (
+        time(overhead.cpu_seconds),
+        time(overhead.bpf_seconds),
+        units::bytes(overhead.kernel_bytes),
+    );
+    format!("rperf has used {own} of CPU, {bpf} in BPF, and {memory} of kernel memory")
+}
+
+impl Sheet<'_> {
+    /// Which core types the table covers, on a machine with several.
+    pub fn coverage(&self) -> Option<String> {
+        let layout = Some(&self.profile.layout).filter(|layout| layout.is_hybrid())?;
+        let name = |core_type: usize| printable(&layout.core_types[core_type].name);
+        Some(
+            match self
+                .table
+                .core_type
+                .map(|core_type| (name(core_type), &layout.core_types[core_type].cpus))
+            {
+                Some((name, cpus)) if cpus.is_empty() => name.into_owned(),
+                Some((name, cpus)) => format!("{name} (CPU {})", printable(cpus)),
+                None => {
+                    let share =
+                        |period| 100.0 * period as f64 / self.table.total.period.max(1) as f64;
+                    let parts = self.table.by_core_type.iter().map(|&(core_type, count)| {
+                        format!("{} {:.1}%", name(core_type), share(count.period))
+                    });
+                    format!("merged: {}", parts.collect::<Vec<_>>().join(" + "))
+                }
+            },
+        )
+    }
+
+    /// The share that passes the filter, if there is one.
+    pub fn filtered(&self) -> Option<String> {
+        let share = 100.0 * self.table.shown.period as f64 / self.table.total.period.max(1) as f64;
+        (!self.options.filter.is_empty()).then(|| format!("{share:.1}% pass the filter"))
+    }
+
+    /// What could mislead a reader of this event's tables.
+    pub fn cautions(&self) -> Vec<String> {
+        let layout = &self.profile.layout;
+        let event = &layout.events[self.table.event];
+        let (name, mut cautions) = (printable(&event.name), Vec::new());
+        let runs_on: Vec<_> = event
+            .core_types()
+            .map(|(core_type, _)| printable(&layout.core_types[core_type].name))
+            .collect();
+        if runs_on.len() < layout.core_types.len() {
+            cautions.push(format!("{name} is counted only on {}", runs_on.join(", ")));
+        }
+        if self.table.is_merged() && !adds_up_across_core_types(&event.name) {
+            cautions.push(format!(
+                "{name} means different things on each core type: added, not scaled"
+            ));
+        }
+        cautions
+    }
+}

@@ -1,0 +1,105 @@
+//! Tables as plain text, laid out as perf's are.
+
+use std::io::{self, Write};
+
+use unicode_width::UnicodeWidthStr;
+
+use super::columns::{Column, Sheet};
+use super::names::{fit, printable};
+use super::{summary, units};
+use crate::profile::{Overhead, Profile};
+use crate::view::{self, Options, Row, hierarchy};
+
+/// Room for a column that others follow.
+const INNER_WIDTH: usize = 64;
+
+#[derive(Clone, Copy)]
+pub struct Style {
+    /// The columns that a name may take. `None` never shortens one.
+    pub name_width: Option<usize>,
+}
+
+pub fn write(
+    out: &mut impl Write,
+    profile: &Profile,
+    options: &Options,
+    overhead: Option<&Overhead>,
+    style: Style,
+) -> io::Result<()> {
+    for note in &profile.notes {
+        writeln!(out, "# {}", printable(note))?;
+    }
+    if let Some(overhead) = overhead {
+        writeln!(out, "# {}", summary::cost(overhead))?;
+    }
+    for table in &view::tables(profile, options) {
+        let sheet = Sheet { profile, options, table };
+        write_heading(out, sheet)?;
+        write_rows(out, sheet, style)?;
+        writeln!(out)?;
+    }
+    Ok(())
+}
+
+fn write_heading(out: &mut impl Write, sheet: Sheet) -> io::Result<()> {
+    let (table, event) = (sheet.table, &sheet.profile.layout.events[sheet.table.event]);
+    let duration = sheet.profile.duration;
+    let mut facts =
+        vec![format!("Samples: {} of event '{}'", table.total.samples, printable(&table.name))];
+    facts.extend(summary::rate(event));
+    facts.extend(
+        (!duration.is_zero())
+            .then(|| format!("in {}", units::nanoseconds(duration.as_nanos() as u64))),
+    );
+    facts.push(format!("{} lost", table.lost));
+    facts.extend(
+        (table.unsampled > 0)
+            .then(|| format!("{} unsampled", units::period(table.unsampled, event.is_clock))),
+    );
+    facts.extend(sheet.filtered());
+    writeln!(out, "#\n# {}\n# Event count (approx.): {}", facts.join(", "), table.total.period)?;
+    let coverage = sheet.coverage().map(|coverage| format!("Core type: {coverage}"));
+    coverage.into_iter().chain(sheet.cautions()).try_for_each(|line| writeln!(out, "# {line}"))?;
+    writeln!(out, "#")
+}
+
+fn write_rows(out: &mut impl Write, sheet: Sheet, style: Style) -> io::Result<()> {
+    let Sheet { profile, options, table } = sheet;
+    let nested = options.hierarchy.then(|| hierarchy::nest(profile, &options.keys, &table.rows));
+    let rows = table.limited(nested.as_ref().unwrap_or(&table.rows), options);
+    let columns = sheet.columns();
+    let last = columns.len() - 1;
+    let cell = |index: usize, row: &Row| {
+        let text = sheet.cell(columns[index], row);
+        let room = style
+            .name_width
+            .map_or(usize::MAX, |width| if index < last { width.min(INNER_WIDTH) } else { width });
+        let indent = if columns[index] == Column::Hierarchy { 3 * row.depth() } else { 0 };
+        if indent == 0 && text.len() <= room {
+            text
+        } else {
+            format!("{:indent$}{}", "", fit(&text, room))
+        }
+    };
+    let headers: Vec<String> = columns.iter().map(|&column| sheet.header(column)).collect();
+    let mut widths: Vec<usize> = headers.iter().map(|header| header.width()).collect();
+    for (index, width) in widths[..last].iter_mut().enumerate() {
+        *width = rows.clone().map(|row| cell(index, row).width()).fold(*width, usize::max);
+    }
+    let mut line = |lead: char, cell: &dyn Fn(usize) -> String| {
+        write!(out, "{lead}")?;
+        for (index, column) in columns.iter().enumerate() {
+            let text = cell(index);
+            let pad = widths[index].saturating_sub(text.width());
+            match column.is_name() {
+                _ if index == last => writeln!(out, " {text}")?,
+                true => write!(out, " {text}{:pad$} ", "")?,
+                false => write!(out, " {:pad$}{text} ", "")?,
+            }
+        }
+        io::Result::Ok(())
+    };
+    line('#', &|index| headers[index].clone())?;
+    line('#', &|index| ".".repeat(widths[index]))?;
+    rows.clone().try_for_each(|row| line(' ', &|index| cell(index, row)))
+}

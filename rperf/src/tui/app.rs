@@ -1,0 +1,301 @@
+//! The state of the screen, and what each key does to it. No terminal is involved.
+
+use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+
+use super::bindings::{self, Action};
+use super::pane::{Folding, Pane, RowName};
+use super::status::Status;
+use crate::profile::Profile;
+use crate::view::{self, Condition, Filter, Key, Options, keys};
+
+/// What takes the keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Table,
+    Search,
+    /// With the position of the cursor.
+    SortMenu(usize),
+    /// With the lines scrolled.
+    Help(u16),
+    Details(u16),
+}
+
+/// What `Esc` returns to.
+struct Outer {
+    keys: Vec<Key>,
+    filter: Filter,
+    search: String,
+    selection: Option<RowName>,
+}
+
+pub struct App {
+    pub options: Options,
+    pub status: Status,
+    pub mode: Mode,
+    pub search: String,
+    pub event: usize,
+    /// The current event's tables.
+    pub panes: Vec<Pane>,
+    pub focus: usize,
+    /// Shown until the next key.
+    pub message: Option<String>,
+    /// The row that the cursor follows. Until the user picks one, it stays at the top.
+    selection: Option<RowName>,
+    folding: Folding,
+    outer: Vec<Outer>,
+}
+
+pub fn menu_keys() -> Vec<Key> {
+    keys::ALL.iter().copied().filter(|key| !key.about.is_empty()).collect()
+}
+
+impl App {
+    pub fn new(options: Options, status: Status) -> Self {
+        Self {
+            options,
+            status,
+            mode: Mode::Table,
+            search: String::new(),
+            event: 0,
+            panes: Vec::new(),
+            focus: 0,
+            message: None,
+            selection: None,
+            folding: Folding::default(),
+            outer: Vec::new(),
+        }
+    }
+
+    pub fn pane(&self) -> Option<&Pane> {
+        self.panes.get(self.focus)
+    }
+
+    /// Call whenever the profile or the options have changed.
+    pub fn rebuild(&mut self, profile: &Profile) {
+        let tables = view::tables(profile, &self.options)
+            .into_iter()
+            .filter(|table| table.event == self.event);
+        let old = std::mem::replace(&mut self.panes, tables.map(Pane::new).collect());
+        self.panes
+            .iter_mut()
+            .zip(old)
+            .for_each(|(pane, old)| (pane.cursor, pane.top) = (old.cursor, old.top));
+        self.focus = self.focus.min(self.panes.len().saturating_sub(1));
+        self.relist(profile);
+    }
+
+    fn relist(&mut self, profile: &Profile) {
+        self.panes
+            .iter_mut()
+            .for_each(|pane| pane.list(profile, &self.options, &self.search, &self.folding));
+        if let Some(name) = &self.selection {
+            let mut nearest_first = (0..self.panes.len())
+                .map(|step| (self.focus + step) % self.panes.len())
+                .collect::<Vec<_>>()
+                .into_iter();
+            self.focus = nearest_first
+                .find(|&index| self.panes[index].select(name, profile, &self.options))
+                .unwrap_or(self.focus);
+        }
+    }
+
+    /// Handles a key, or gives the action if it concerns more than the screen.
+    pub fn press(&mut self, key: KeyEvent, profile: &Profile) -> Option<Action> {
+        self.message = None;
+        let is_plain = !key.modifiers.contains(KeyModifiers::CONTROL);
+        match (self.mode, key.code) {
+            (Mode::Search, KeyCode::Char(typed)) if is_plain => {
+                self.edit_search(profile, |search| search.push(typed))
+            }
+            (Mode::Search, KeyCode::Char('u')) => self.edit_search(profile, String::clear),
+            (Mode::Search, KeyCode::Backspace | KeyCode::Char('h')) => {
+                self.edit_search(profile, |search| _ = search.pop())
+            }
+            (Mode::Search, KeyCode::Enter) => self.mode = Mode::Table,
+            (Mode::SortMenu(cursor), KeyCode::Char(' ')) => {
+                self.toggle_key(menu_keys()[cursor], profile)
+            }
+            _ => return self.act(bindings::action(key)?, profile),
+        }
+        None
+    }
+
+    pub fn act(&mut self, action: Action, profile: &Profile) -> Option<Action> {
+        match (&mut self.mode, action) {
+            (_, Action::Suspend | Action::Redraw) | (Mode::Table | Mode::Search, Action::Quit) => {
+                return Some(action);
+            }
+            (Mode::Table | Mode::Search, _) => return self.act_on_table(action, profile),
+            (Mode::SortMenu(cursor), Action::Move(lines)) => {
+                *cursor = cursor.saturating_add_signed(lines).min(menu_keys().len() - 1)
+            }
+            (Mode::Help(scroll) | Mode::Details(scroll), Action::Move(lines)) => {
+                *scroll = scroll.saturating_add_signed(lines.clamp(-99, 99) as i16)
+            }
+            _ => self.mode = Mode::Table,
+        }
+        None
+    }
+
+    fn act_on_table(&mut self, action: Action, profile: &Profile) -> Option<Action> {
+        let step = |index: usize, by: isize, count: usize| {
+            (index as isize + by).rem_euclid(count.max(1) as isize) as usize
+        };
+        match action {
+            Action::Move(lines) => self.move_cursor(profile, |_| lines),
+            Action::Page(pages) => self.move_cursor(profile, |pane| pages * pane.height as isize),
+            Action::NextPane(by) => {
+                self.focus = step(self.focus, by, self.panes.len());
+                self.move_cursor(profile, |_| 0);
+            }
+            Action::NextEvent(by) => self.change(profile, |app| {
+                app.event = step(app.event, by, profile.layout.events.len())
+            }),
+            Action::Search => self.mode = Mode::Search,
+            Action::SortMenu => self.mode = Mode::SortMenu(0),
+            Action::Help => self.mode = Mode::Help(0),
+            Action::Details => self.mode = Mode::Details(0),
+            Action::Enter => self.enter(profile),
+            Action::Back => self.back(profile),
+            Action::ZoomToFile => self.toggle_zoom(&keys::DSO, profile),
+            Action::ZoomToThread => self.toggle_zoom(&keys::THREAD, profile),
+            Action::KernelOnly => self.refilter(profile, |filter| {
+                (filter.hide_user, filter.hide_kernel) = (!filter.hide_user, false)
+            }),
+            Action::HideKernel => self.refilter(profile, |filter| {
+                (filter.hide_kernel, filter.hide_user) = (!filter.hide_kernel, false)
+            }),
+            Action::HideIdle => self.refilter(profile, |filter| filter.hide_idle ^= true),
+            Action::Hierarchy => self.change(profile, |app| app.options.hierarchy ^= true),
+            Action::Merge if !profile.layout.can_merge() => {
+                self.message = Some(view::NOTHING_TO_MERGE.to_owned())
+            }
+            Action::Merge => {
+                self.selection = self.selected_name(profile);
+                self.change(profile, |app| app.options.merge ^= true);
+            }
+            Action::ExpandAll(is_open_by_default) => {
+                self.folding = Folding { is_open_by_default, ..Folding::default() };
+                self.relist(profile);
+            }
+            Action::Samples => self.options.show_samples ^= true,
+            Action::Freeze | Action::Zero | Action::Quit | Action::Suspend | Action::Redraw => {
+                return Some(action);
+            }
+        }
+        None
+    }
+
+    fn change(&mut self, profile: &Profile, change: impl FnOnce(&mut Self)) {
+        change(self);
+        self.rebuild(profile);
+    }
+
+    fn refilter(&mut self, profile: &Profile, change: impl FnOnce(&mut Filter)) {
+        self.change(profile, |app| change(&mut app.options.filter));
+    }
+
+    fn selected_name(&self, profile: &Profile) -> Option<RowName> {
+        Some(RowName::of(self.pane()?.selected()?, profile, &self.options))
+    }
+
+    fn move_cursor(&mut self, profile: &Profile, lines: impl FnOnce(&Pane) -> isize) {
+        if let Some(pane) = self.panes.get_mut(self.focus) {
+            pane.move_by(lines(pane));
+        }
+        self.selection = self.selected_name(profile);
+    }
+
+    fn deselect(&mut self) {
+        self.selection = None;
+        self.panes.iter_mut().for_each(|pane| pane.cursor = 0);
+    }
+
+    fn edit_search(&mut self, profile: &Profile, edit: impl FnOnce(&mut String)) {
+        edit(&mut self.search);
+        self.deselect();
+        self.relist(profile);
+    }
+
+    fn toggle_key(&mut self, key: Key, profile: &Profile) {
+        let keys = &mut self.options.keys;
+        match keys.iter().position(|known| *known == key) {
+            Some(_) if keys.len() == 1 => return,
+            Some(index) => drop(keys.remove(index)),
+            // The widest column stays last.
+            None => keys.insert(keys.len() - usize::from(keys.last() == Some(&&keys::SYMBOL)), key),
+        }
+        self.change(profile, Self::deselect);
+    }
+
+    fn enter(&mut self, profile: &Profile) {
+        let Some((pane, name)) = self.pane().zip(self.selected_name(profile)) else { return };
+        let line = &pane.lines[pane.cursor];
+        if line.is_open.is_some() {
+            if !self.folding.exceptions.remove(&name) {
+                self.folding.exceptions.insert(name.clone());
+            }
+            self.selection = Some(name);
+            return self.relist(profile);
+        }
+        // The row is split by what its keys leave open: its functions, else its threads, else its CPUs.
+        let example = pane.row(line).example;
+        let is_settled = |key: Key| {
+            self.options.keys.contains(&key)
+                || self.options.filter.conditions.iter().any(|condition| condition.key == key)
+        };
+        let finer: [&[Key]; 3] = [&[&keys::DSO, &keys::SYMBOL], &[&keys::THREAD], &[&keys::CPU]];
+        if let Some(finer) = finer.into_iter().find(|finer| !finer.iter().copied().all(is_settled))
+        {
+            let conditions = self
+                .options
+                .keys
+                .iter()
+                .map(|key| Condition::like(key, profile, example))
+                .collect();
+            self.zoom(profile, conditions, finer.to_vec());
+        }
+    }
+
+    fn toggle_zoom(&mut self, key: Key, profile: &Profile) {
+        if self.options.filter.conditions.last().is_some_and(|condition| condition.key == key)
+            && !self.outer.is_empty()
+        {
+            self.search.clear();
+            return self.back(profile);
+        }
+        if let Some(row) = self.pane().and_then(Pane::selected) {
+            self.zoom(
+                profile,
+                vec![Condition::like(key, profile, row.example)],
+                self.options.keys.clone(),
+            );
+        }
+    }
+
+    fn zoom(&mut self, profile: &Profile, conditions: Vec<Condition>, keys: Vec<Key>) {
+        let selection = self.selected_name(profile);
+        let keys = std::mem::replace(&mut self.options.keys, keys);
+        self.outer.push(Outer {
+            keys,
+            filter: self.options.filter.clone(),
+            search: std::mem::take(&mut self.search),
+            selection,
+        });
+        self.options.filter.conditions.extend(conditions);
+        self.change(profile, Self::deselect);
+    }
+
+    fn back(&mut self, profile: &Profile) {
+        if std::mem::replace(&mut self.mode, Mode::Table) == Mode::Search || !self.search.is_empty()
+        {
+            self.search.clear();
+        } else if let Some(outer) = self.outer.pop() {
+            (self.options.keys, self.options.filter) = (outer.keys, outer.filter);
+            (self.search, self.selection) = (outer.search, outer.selection);
+        } else {
+            self.options.filter = Filter::default();
+        }
+        self.rebuild(profile);
+    }
+}

@@ -1,0 +1,114 @@
+//! The lines above the tables: the event, the losses, the target and rperf's own cost.
+
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+
+use crate::output::columns::Sheet;
+use crate::output::names::{fit, printable};
+use crate::output::{summary, units};
+use crate::profile::Profile;
+use crate::tui::app::App;
+use crate::tui::theme;
+use crate::view::{Filter, Table};
+
+pub fn lines(app: &App, profile: &Profile, width: usize) -> Vec<Line<'static>> {
+    let mut lines = vec![run_line(app, width), event_line(app, profile)];
+    let sheet = app.pane().map(|pane| Sheet { profile, options: &app.options, table: &pane.table });
+    if let Some(share) = sheet.and_then(|sheet| sheet.filtered()) {
+        let share = format!("  ({share}; Esc goes back)");
+        let words =
+            fit(&describe(&app.options.filter), width.saturating_sub(share.len() + 7)).into_owned();
+        lines.push(Line::from(vec![
+            Span::styled(" Zoom: ", theme::accent()),
+            words.into(),
+            Span::styled(share, theme::FAINT),
+        ]));
+    }
+    let cautions = profile
+        .notes
+        .iter()
+        .cloned()
+        .take(4)
+        .chain(sheet.into_iter().flat_map(|sheet| sheet.cautions()));
+    lines.extend(
+        cautions.map(|caution| Line::styled(format!(" {}", printable(&caution)), theme::caution())),
+    );
+    lines
+}
+
+fn run_line(app: &App, width: usize) -> Line<'static> {
+    let status = &app.status;
+    let mut right = Line::default();
+    if let Some(ending) = &status.ending {
+        right.push_span(Span::styled(
+            format!("{}  ", fit(&printable(ending), width / 2)),
+            theme::alarm(),
+        ));
+    }
+    if status.is_frozen {
+        right.push_span(Span::styled("frozen  ", theme::alarm()));
+    }
+    if let Some((percent, bytes)) = status.cost {
+        right.push_span(Span::styled("rperf ", theme::FAINT));
+        right.push_span(format!("{percent:.2}% CPU, {} ", units::bytes(bytes)));
+    }
+    let title = if status.is_live { " rperf top " } else { " rperf report " };
+    let room = width.saturating_sub(title.len() + right.width() + 2);
+    let mut line = Line::from(vec![
+        Span::styled(title, theme::accent().reversed()),
+        format!(" {}", fit(&printable(&status.subject), room)).into(),
+    ]);
+    line.push_span(" ".repeat(width.saturating_sub(line.width() + right.width())));
+    line.extend(right);
+    line
+}
+
+fn event_line(app: &App, profile: &Profile) -> Line<'static> {
+    let events = &profile.layout.events;
+    let Some(event) = events.get(app.event) else { return Line::default() };
+    let sum = |field: fn(&Table) -> u64| {
+        app.panes.iter().map(|pane| field(&pane.table)).fold(0, u64::saturating_add)
+    };
+    let (lost, unsampled) = (sum(|table| table.lost), sum(|table| table.unsampled));
+    let plain = |text: String| Span::styled(text, Style::new());
+    let facts = [
+        Some(Span::styled(printable(&event.name).into_owned(), theme::BOLD)),
+        summary::rate(event).map(plain),
+        Some(plain(format!("{} samples", units::count(sum(|table| table.total.samples))))),
+        Some(Span::styled(
+            format!("{} lost", units::count(lost)),
+            if lost > 0 { theme::alarm() } else { Style::new() },
+        )),
+        (unsampled > 0).then(|| {
+            Span::styled(
+                format!("{} unsampled", units::period(unsampled, event.is_clock)),
+                theme::caution(),
+            )
+        }),
+        (events.len() > 1).then(|| {
+            Span::styled(
+                format!("Tab: {}", printable(&events[(app.event + 1) % events.len()].name)),
+                theme::FAINT,
+            )
+        }),
+    ];
+    let mut line = Line::default();
+    for (index, fact) in facts.into_iter().flatten().enumerate() {
+        line.extend([Span::styled(if index == 0 { " " } else { " · " }, theme::FAINT), fact]);
+    }
+    line
+}
+
+fn describe(filter: &Filter) -> String {
+    let conditions = filter.conditions.iter().map(|condition| {
+        format!("{} {}", condition.key.name, printable(&condition.values.join(", ")))
+    });
+    let switches = [
+        (filter.hide_user, "kernel only"),
+        (filter.hide_kernel, "user code only"),
+        (filter.hide_idle, "not idle"),
+    ];
+    let switches =
+        switches.into_iter().filter(|(is_on, _)| *is_on).map(|(_, words)| words.to_owned());
+    conditions.chain(switches).collect::<Vec<_>>().join(" › ")
+}

@@ -1,0 +1,229 @@
+//! One table: its title, its column headers and the rows that fit.
+
+use ratatui::Frame;
+use ratatui::layout::Rect;
+use ratatui::style::Style;
+use ratatui::text::{Line, Span, Text};
+use unicode_width::UnicodeWidthStr;
+
+use crate::output::columns::{Column, Sheet};
+use crate::output::names::{fit, printable};
+use crate::output::units;
+use crate::profile::Profile;
+use crate::tui::pane::Pane;
+use crate::tui::theme;
+use crate::view::{Options, Row};
+
+const GAP: usize = 2;
+/// The room that names keep, for which other columns give way.
+const NAME_WIDTH: usize = 22;
+
+/// A column and its width. The bar is `None`.
+type Slot = (Option<Column>, usize);
+
+pub fn render(
+    frame: &mut Frame,
+    area: Rect,
+    pane: &mut Pane,
+    profile: &Profile,
+    options: &Options,
+    has_focus: bool,
+) {
+    let mut lines =
+        Vec::from_iter(title(Sheet { profile, options, table: &pane.table }, has_focus));
+    pane.scroll_into(usize::from(area.height).saturating_sub(lines.len() + 1));
+    let sheet = Sheet { profile, options, table: &pane.table };
+    let listed = || pane.lines.iter().enumerate().skip(pane.top).take(pane.height);
+    let slots = lay_out(
+        sheet,
+        &listed().map(|(_, line)| pane.row(line)).collect::<Vec<_>>(),
+        area.width.into(),
+    );
+
+    let header = |&(column, width): &Slot| match column {
+        Some(column @ (Column::Split(core_type) | Column::Ipc(core_type)))
+            if pane.table.is_merged() =>
+        {
+            vec![cell(&sheet.header(column), column, width, theme::core_type(core_type).0)]
+        }
+        Some(column) => vec![cell(&sheet.header(column), column, width, Style::new())],
+        None => vec![" ".repeat(width).into()],
+    };
+    lines.push(join(slots.iter().map(header)).style(theme::BOLD.underlined()));
+    let heaviest = pane.lines.first().map_or(0, |line| pane.row(line).weight());
+    for (index, line) in listed() {
+        let row = pane.row(line);
+        let mut text = join(slots.iter().map(|&(column, width)| match column {
+            Some(column) => vec![row_cell(sheet, column, row, line.is_open, width)],
+            None => bar(sheet, row, heaviest, width),
+        }));
+        if has_focus && index == pane.cursor {
+            // A reversed bar would show as its own gap.
+            let is_bar = |span: &Span| span.content.starts_with(|c| ('▀'..='▓').contains(&c));
+            text.spans
+                .iter_mut()
+                .filter(|span| !is_bar(span))
+                .for_each(|span| span.style = theme::SELECTED);
+        }
+        lines.push(text);
+    }
+    if pane.lines.is_empty() {
+        let words =
+            if pane.table.total.samples == 0 { " No samples yet." } else { " No row matches." };
+        lines.push(Line::styled(words, theme::FAINT));
+    }
+    frame.render_widget(Text::from(lines), area);
+}
+
+/// Names the core types, and so is the legend of their colours.
+fn title(sheet: Sheet, has_focus: bool) -> Option<Line<'static>> {
+    let (table, coverage) = (sheet.table, sheet.coverage()?);
+    let mut line = Line::from(" ");
+    line.extend(
+        table
+            .by_core_type
+            .iter()
+            .map(|&(core_type, _)| theme::core_type(core_type))
+            .map(|(style, texture)| Span::styled(texture, style)),
+    );
+    line.push_span(Span::styled(
+        format!(" {coverage}"),
+        if has_focus { theme::BOLD } else { Style::new() },
+    ));
+    if table.core_type.is_some() {
+        let period = units::period(table.total.period, sheet.is_clock());
+        line.push_span(Span::styled(
+            format!(
+                "  {} · {period} in {} samples",
+                printable(&table.name),
+                units::count(table.total.samples)
+            ),
+            theme::FAINT,
+        ));
+    }
+    Some(line)
+}
+
+fn lay_out(sheet: Sheet, rows: &[&Row], width: usize) -> Vec<Slot> {
+    let natural = |column: Column| {
+        rows.iter()
+            .map(|row| sheet.cell(column, row).width())
+            .fold(sheet.header(column).width(), usize::max)
+    };
+    let mut slots: Vec<Slot> =
+        sheet.columns().into_iter().map(|column| (Some(column), natural(column))).collect();
+    let first_name = |slots: &[Slot]| {
+        slots.iter().position(|(column, _)| column.is_some_and(Column::is_name)).unwrap_or(0)
+    };
+    let after_share = slots
+        .iter()
+        .position(|(column, _)| *column == Some(Column::Overhead))
+        .map_or(0, |index| index + 1);
+    slots.insert(after_share, (None, (width / 10).clamp(6, 20)));
+    let used = |slots: &[Slot]| 1 + slots.iter().map(|(_, width)| width + GAP).sum::<usize>();
+
+    let names = slots.len() - first_name(&slots);
+    let needed = NAME_WIDTH + (names - 1) * (8 + GAP);
+    let dispensable: [fn(Option<Column>) -> bool; 6] = [
+        |column| column == Some(Column::Instructions),
+        |column| matches!(column, Some(Column::Split(_))),
+        |column| column == Some(Column::CpuTime),
+        |column| column.is_none(),
+        |column| matches!(column, Some(Column::Ipc(_))),
+        |column| matches!(column, Some(Column::Samples | Column::Period)),
+    ];
+    for is_dispensable in dispensable {
+        if used(&slots[..first_name(&slots)]) + needed > width {
+            slots.retain(|(column, _)| !is_dispensable(*column));
+        }
+    }
+    // The last name takes what is left; the others share at most half of the room for names.
+    let (first, last) = (first_name(&slots), slots.len() - 1);
+    let half = width.saturating_sub(used(&slots[..first])) / 2;
+    while used(&slots[first..last]) > half + 1
+        && let Some((_, widest @ 5..)) =
+            slots[first..last].iter_mut().max_by_key(|(_, width)| *width)
+    {
+        *widest = (*widest - 1).min(half);
+    }
+    slots[last].1 = width.saturating_sub(used(&slots[..last]));
+    slots
+}
+
+fn join(cells: impl Iterator<Item = Vec<Span<'static>>>) -> Line<'static> {
+    let gaps =
+        [1].into_iter().chain(std::iter::repeat(GAP)).map(|width| Span::raw(" ".repeat(width)));
+    gaps.zip(cells).flat_map(|(gap, cell)| [gap].into_iter().chain(cell)).collect()
+}
+
+fn cell(text: &str, column: Column, width: usize, style: Style) -> Span<'static> {
+    let text = fit(text, width);
+    let pad = width.saturating_sub(text.width());
+    Span::styled(
+        if column.is_name() { format!("{text}{:pad$}", "") } else { format!("{:pad$}{text}", "") },
+        style,
+    )
+}
+
+fn row_cell(
+    sheet: Sheet,
+    column: Column,
+    row: &Row,
+    is_open: Option<bool>,
+    width: usize,
+) -> Span<'static> {
+    let code = || theme::code(sheet.profile.is_kernel(row.example.location));
+    let style_of = |key| {
+        if key == &crate::view::keys::SYMBOL || key == &crate::view::keys::DSO {
+            code()
+        } else {
+            Style::new()
+        }
+    };
+    let style = match column {
+        Column::Overhead => theme::share(sheet.table.share(row.own.period)),
+        Column::Children => theme::share(sheet.table.share(row.children.period)),
+        Column::Split(core_type) | Column::Ipc(core_type) if sheet.table.is_merged() => {
+            theme::core_type(core_type).0
+        }
+        Column::Key(key) => style_of(key),
+        Column::Hierarchy => style_of(sheet.options.keys[row.depth()]),
+        _ => Style::new(),
+    };
+    let mut text = sheet.cell(column, row);
+    if column == Column::Hierarchy {
+        let (indent, mark) =
+            (2 * row.depth(), is_open.map_or(' ', |is_open| if is_open { '-' } else { '+' }));
+        text = format!("{:indent$}{mark} {}", "", fit(&text, width.saturating_sub(indent + 2)));
+    }
+    cell(&text, column, width, style)
+}
+
+/// The heaviest row fills the bar. A merged row's bar is split by core type.
+fn bar(sheet: Sheet, row: &Row, heaviest: u64, width: usize) -> Vec<Span<'static>> {
+    const EIGHTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
+    let cells = |period: u64| (period as f64 / heaviest.max(1) as f64).min(1.0) * width as f64;
+    let mut spans = Vec::new();
+    if sheet.table.is_merged() && cells(row.weight()) >= 1.0 {
+        let (mut period, mut drawn) = (0u64, 0);
+        for (core_type, part) in row.parts.iter().enumerate() {
+            period = period.saturating_add(part.weight());
+            let (style, texture) = theme::core_type(core_type);
+            let length = cells(period).round() as usize - drawn;
+            spans.push(Span::styled(texture.repeat(length), style));
+            drawn += length;
+        }
+    } else {
+        let eighths = ((cells(row.weight()) * 8.0).round() as usize).max(1);
+        let main_core_type = (0..row.parts.len())
+            .max_by_key(|&core_type| row.parts[core_type].weight())
+            .filter(|_| row.parts.len() > 1);
+        let style = main_core_type.map_or_else(
+            || theme::code(sheet.profile.is_kernel(row.example.location)),
+            |index| theme::core_type(index).0,
+        );
+        spans.push(Span::styled("█".repeat(eighths / 8) + EIGHTHS[eighths % 8], style));
+    }
+    spans.push(" ".repeat(width.saturating_sub(spans.iter().map(Span::width).sum())).into());
+    spans
+}

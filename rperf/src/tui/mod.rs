@@ -1,0 +1,175 @@
+//! The interactive screen, for a live run or a finished profile.
+
+mod app;
+mod bindings;
+mod draw;
+mod pane;
+mod status;
+mod terminal;
+#[cfg(test)]
+mod tests;
+mod theme;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use crossterm::event::{Event, EventStream, MouseEventKind};
+use futures_util::StreamExt;
+use tokio::time::{Instant, sleep_until};
+
+use self::app::App;
+use self::bindings::Action;
+use self::status::Status;
+use self::terminal::Screen;
+use crate::profile::{Overhead, Profile};
+use crate::view::Options;
+
+/// The first refreshes come sooner, and double from this up to the usual delay.
+const FIRST_DELAY: Duration = Duration::from_millis(100);
+const WHEEL_LINES: isize = 3;
+
+/// A source that goes on adding to the profile.
+pub trait Feed {
+    /// Keeps the profile fed until the run ends, and says how it did. Safe to cancel.
+    fn run(&mut self, profile: &mut Profile) -> impl Future<Output = Result<String>>;
+
+    /// Brings the profile up to date. Gives the cost so far, and rperf's resident bytes.
+    fn update(&mut self, profile: &mut Profile) -> Result<(Overhead, u64)>;
+}
+
+/// What happens to the counts at each refresh.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Aging {
+    Decay,
+    Zero,
+    None,
+}
+
+pub struct Live<'a, F> {
+    pub feed: &'a mut F,
+    pub delay: Duration,
+    pub aging: Aging,
+}
+
+struct Session<'a, F> {
+    app: App,
+    screen: Screen,
+    profile: &'a mut Profile,
+    /// Shown in place of `profile`, which goes on changing: while frozen, and with [`Aging::Zero`].
+    snapshot: Option<Profile>,
+    /// `None` once the run has ended.
+    live: Option<Live<'a, F>>,
+    delay: Duration,
+    next_refresh: Instant,
+}
+
+/// Shows `profile` until the user quits or `interrupt` completes.
+pub async fn run<'a, F: Feed>(
+    profile: &'a mut Profile,
+    options: Options,
+    subject: String,
+    live: Option<Live<'a, F>>,
+    interrupt: impl Future<Output = ()>,
+) -> Result<()> {
+    let mut session = Session {
+        app: App::new(options, Status::new(subject, live.is_some())),
+        screen: Screen::take().context("cannot use the terminal; try --stdio")?,
+        profile,
+        snapshot: None,
+        live,
+        delay: FIRST_DELAY / 2,
+        next_refresh: Instant::now(),
+    };
+    session.refresh()?;
+    let mut input = EventStream::new();
+    let mut interrupt = std::pin::pin!(interrupt);
+    loop {
+        let Session { app, screen, profile, snapshot, live, next_refresh, .. } = &mut session;
+        // The terminal has been closed, if drawing or reading fails.
+        if screen
+            .draw(|frame| draw::screen(frame, app, snapshot.as_ref().unwrap_or(profile)))
+            .is_err()
+        {
+            return Ok(());
+        }
+        let is_live = live.is_some();
+        tokio::select! {
+            () = &mut interrupt => return Ok(()),
+            Some(ending) = async { Some(live.as_mut()?.feed.run(profile).await) } => {
+                session.app.status.ending = Some(ending?);
+                session.live = None;
+                session.refresh()?;
+            }
+            () = sleep_until(*next_refresh), if is_live => session.refresh()?,
+            event = input.next() => match event {
+                Some(Ok(event)) if session.handle(&event)? => {}
+                _ => return Ok(()),
+            },
+        }
+    }
+}
+
+impl<F: Feed> Session<'_, F> {
+    fn refresh(&mut self) -> Result<()> {
+        // The first, quicker refreshes age nothing.
+        let aging = self
+            .live
+            .as_ref()
+            .filter(|live| self.delay == live.delay)
+            .map_or(Aging::None, |live| live.aging);
+        if aging == Aging::Decay {
+            self.profile.decay();
+        }
+        if let Some(live) = &mut self.live {
+            let (overhead, resident_bytes) = live.feed.update(self.profile)?;
+            self.app.status.measure(&overhead, resident_bytes);
+            self.delay = (2 * self.delay).min(live.delay);
+            self.next_refresh = Instant::now() + self.delay;
+        }
+        if !self.app.status.is_frozen {
+            self.show(aging == Aging::Zero);
+        }
+        if aging == Aging::Zero {
+            self.profile.zero();
+        }
+        Ok(())
+    }
+
+    fn show(&mut self, as_snapshot: bool) {
+        self.snapshot = as_snapshot.then(|| self.profile.clone());
+        self.app.rebuild(self.snapshot.as_ref().unwrap_or(self.profile));
+    }
+
+    /// Tells whether to go on.
+    fn handle(&mut self, event: &Event) -> Result<bool> {
+        let shown = self.snapshot.as_ref().unwrap_or(self.profile);
+        let action = match event {
+            Event::Key(key) => self.app.press(*key, shown),
+            Event::Mouse(mouse) if mouse.kind == MouseEventKind::ScrollUp => {
+                self.app.act(Action::Move(-WHEEL_LINES), shown)
+            }
+            Event::Mouse(mouse) if mouse.kind == MouseEventKind::ScrollDown => {
+                self.app.act(Action::Move(WHEEL_LINES), shown)
+            }
+            _ => None,
+        };
+        match action {
+            Some(Action::Quit) => return Ok(false),
+            Some(Action::Suspend) => self.screen.suspend()?,
+            Some(Action::Redraw) => self.screen.invalidate()?,
+            Some(Action::Freeze) if self.app.status.is_live => {
+                self.app.status.is_frozen ^= true;
+                if self.snapshot.is_none() || !self.app.status.is_frozen {
+                    self.show(self.app.status.is_frozen);
+                }
+            }
+            Some(Action::Zero) if self.live.is_some() => {
+                self.refresh()?;
+                self.profile.zero();
+                self.show(self.app.status.is_frozen);
+            }
+            _ => {}
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,192 @@
+//! The sort keys. Each is defined here once: its names, header and value.
+
+use std::borrow::Cow;
+
+use anyhow::Result;
+
+use crate::error::nearest;
+use crate::profile::{Id, Name, Profile, Sample};
+use crate::usage;
+
+/// What a key says about a sample.
+#[derive(Clone, Copy, Debug)]
+pub enum Value<'a> {
+    Text(&'a str),
+    Function {
+        name: &'a Name,
+        is_kernel: bool,
+    },
+    Number(i64),
+    /// A thread or process, and a name that it had.
+    Task(i32, &'a str),
+}
+
+impl<'a> Value<'a> {
+    /// The value as filters compare it and JSON gives it.
+    pub fn plain(self) -> Cow<'a, str> {
+        match self {
+            Self::Text(text) => text.into(),
+            Self::Function { name, .. } => name.demangled().into(),
+            Self::Number(number) => number.to_string().into(),
+            Self::Task(id, _) => id.to_string().into(),
+        }
+    }
+
+    /// Orders values without demangling them.
+    pub fn order(self) -> (i64, &'a str) {
+        match self {
+            Self::Text(text) => (0, text),
+            Self::Function { name, .. } => (0, name.raw()),
+            Self::Number(number) => (number, ""),
+            Self::Task(id, _) => (id.into(), ""),
+        }
+    }
+}
+
+/// What a source must keep for a key to have a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Needs {
+    Nothing,
+    Functions,
+    Threads,
+    Cpus,
+    Cgroups,
+}
+
+#[derive(Debug)]
+pub struct SortKey {
+    pub name: &'static str,
+    pub header: &'static str,
+    pub about: &'static str,
+    pub needs: Needs,
+    /// Equal for samples that share a row.
+    pub code: fn(&Profile, Sample) -> u64,
+    pub value: fn(&Profile, Sample) -> Value<'_>,
+}
+
+pub type Key = &'static SortKey;
+
+impl PartialEq for SortKey {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+fn text(profile: &Profile, name: Id<Name>) -> Value<'_> {
+    Value::Text(profile.names[name].raw())
+}
+
+fn dso_name(profile: &Profile, sample: Sample) -> Id<Name> {
+    profile.dsos[profile.function_at(sample.location).dso].name
+}
+
+fn comm(profile: &Profile, sample: Sample) -> &str {
+    profile.names[profile.origins[sample.origin].comm].raw()
+}
+
+pub static COMM: SortKey = SortKey {
+    name: "comm",
+    header: "Command",
+    about: "the thread's name",
+    needs: Needs::Nothing,
+    code: |profile, sample| profile.origins[sample.origin].comm.index() as u64,
+    value: |profile, sample| Value::Text(comm(profile, sample)),
+};
+
+pub static THREAD: SortKey = SortKey {
+    name: "pid",
+    header: "Pid:Command",
+    about: "the thread, as in perf",
+    needs: Needs::Threads,
+    code: |profile, sample| profile.origins[sample.origin].tid as u64,
+    value: |profile, sample| Value::Task(profile.origins[sample.origin].tid, comm(profile, sample)),
+};
+
+static TID: SortKey = SortKey { name: "tid", header: "Tid:Command", about: "", ..THREAD };
+
+static PROCESS: SortKey = SortKey {
+    name: "tgid",
+    header: "Tgid:Command",
+    about: "the process",
+    needs: Needs::Threads,
+    code: |profile, sample| profile.origins[sample.origin].pid as u64,
+    value: |profile, sample| Value::Task(profile.origins[sample.origin].pid, comm(profile, sample)),
+};
+
+pub static CPU: SortKey = SortKey {
+    name: "cpu",
+    header: "CPU",
+    about: "the CPU's number",
+    needs: Needs::Cpus,
+    code: |profile, sample| profile.origins[sample.origin].cpu as u64,
+    value: |profile, sample| Value::Number(profile.origins[sample.origin].cpu.into()),
+};
+
+static CORE_TYPE: SortKey = SortKey {
+    name: "core_type",
+    header: "Core type",
+    about: "the kind of core",
+    needs: Needs::Nothing,
+    code: |profile, sample| profile.origins[sample.origin].core_type.into(),
+    value: |profile, sample| {
+        Value::Text(
+            &profile.layout.core_types[usize::from(profile.origins[sample.origin].core_type)].name,
+        )
+    },
+};
+
+static CGROUP: SortKey = SortKey {
+    name: "cgroup",
+    header: "Cgroup",
+    about: "the cgroup's path",
+    needs: Needs::Cgroups,
+    code: |profile, sample| profile.origins[sample.origin].cgroup.index() as u64,
+    value: |profile, sample| text(profile, profile.origins[sample.origin].cgroup),
+};
+
+pub static DSO: SortKey = SortKey {
+    name: "dso",
+    header: "Shared Object",
+    about: "the program, library or module",
+    needs: Needs::Nothing,
+    code: |profile, sample| dso_name(profile, sample).index() as u64,
+    value: |profile, sample| text(profile, dso_name(profile, sample)),
+};
+
+pub static SYMBOL: SortKey = SortKey {
+    name: "sym",
+    header: "Symbol",
+    about: "the function",
+    needs: Needs::Functions,
+    // As in perf, functions of one name in two files are two rows.
+    code: |profile, sample| {
+        (dso_name(profile, sample).index() as u64) << 32
+            | profile.function_at(sample.location).name.index() as u64
+    },
+    value: |profile, sample| {
+        let function = profile.function_at(sample.location);
+        Value::Function {
+            name: &profile.names[function.name],
+            is_kernel: profile.dsos[function.dso].is_kernel,
+        }
+    },
+};
+
+/// A key without a description is another name for one that has.
+pub static ALL: &[Key] =
+    &[&COMM, &PROCESS, &THREAD, &TID, &CPU, &CORE_TYPE, &CGROUP, &DSO, &SYMBOL];
+
+pub fn parse(typed: &str) -> Result<Key> {
+    let name = typed.to_lowercase();
+    let name = if name == "symbol" { SYMBOL.name } else { &name };
+    let names = || ALL.iter().map(|key| key.name);
+    ALL.iter().copied().find(|key| key.name == name).ok_or_else(|| {
+        match nearest(name, names().chain(["symbol"])) {
+            Some(meant) => usage!("unknown sort key '{typed}'; did you mean {meant}?"),
+            None => usage!(
+                "unknown sort key '{typed}'; choose from {}",
+                names().collect::<Vec<_>>().join(", ")
+            ),
+        }
+    })
+}

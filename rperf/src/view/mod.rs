@@ -1,0 +1,152 @@
+//! Tables of a profile. A view is a pure function of a profile and its options, so sorting,
+//! filtering and merging core types lose nothing and are the same in every command.
+
+mod filter;
+mod group;
+pub mod hierarchy;
+pub mod keys;
+mod row;
+#[cfg(test)]
+mod tests;
+
+pub use self::filter::{Condition, Filter};
+use self::group::Grouped;
+pub use self::keys::{Key, Value};
+pub use self::row::{Codes, Part, Row};
+use crate::profile::{Count, EventInfo, Profile};
+
+pub const NOTHING_TO_MERGE: &str = "--hybrid-merge: no events to merge across core PMUs";
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Never empty.
+    pub keys: Vec<Key>,
+    pub filter: Filter,
+    /// One table for each event, not one for each event and core type.
+    pub merge: bool,
+    pub hierarchy: bool,
+    /// Count callees into their callers, where there are stacks.
+    pub children: bool,
+    /// Shares are of the samples that pass the filter, not of all.
+    pub relative: bool,
+    /// Leave out rows below this percentage.
+    pub percent_limit: f64,
+    pub max_rows: Option<usize>,
+    pub show_samples: bool,
+    pub show_period: bool,
+}
+
+impl Options {
+    /// A hierarchy adds rows up, and inclusive counts do not add up.
+    pub fn has_children(&self, profile: &Profile) -> bool {
+        self.children && profile.layout.has_stacks && !self.hierarchy
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Table {
+    /// An index into the profile's events.
+    pub event: usize,
+    pub name: String,
+    /// The one core type of an unmerged table on a hybrid machine.
+    pub core_type: Option<usize>,
+    /// The core types that the table covers, with the total on each.
+    pub by_core_type: Vec<(usize, Count)>,
+    pub total: Count,
+    /// The part of `total` that passes the filter.
+    pub shown: Count,
+    pub lost: u64,
+    pub unsampled: u64,
+    /// The period that is 100%.
+    whole: u64,
+    /// Heaviest first. Flat, also for a hierarchy.
+    pub rows: Vec<Row>,
+}
+
+impl Table {
+    /// Percent of the table.
+    pub fn share(&self, period: u64) -> f64 {
+        100.0 * period as f64 / self.whole.max(1) as f64
+    }
+
+    pub fn is_merged(&self) -> bool {
+        self.by_core_type.len() > 1
+    }
+
+    /// Those of `rows` that the limits let through.
+    pub fn limited<'a>(
+        &'a self,
+        rows: &'a [Row],
+        options: &'a Options,
+    ) -> impl Iterator<Item = &'a Row> + Clone {
+        let is_large = move |row: &&Row| self.share(row.weight()) >= options.percent_limit;
+        rows.iter().filter(is_large).take(options.max_rows.unwrap_or(usize::MAX))
+    }
+}
+
+/// In the order of the events, and within one of the core types.
+pub fn tables(profile: &Profile, options: &Options) -> Vec<Table> {
+    let mut tables = Vec::new();
+    for (index, (event, mut grouped)) in
+        profile.layout.events.iter().zip(group::by_event(profile, options)).enumerate()
+    {
+        let core_types: Vec<usize> = event.core_types().map(|(core_type, _)| core_type).collect();
+        let rows: Vec<Row> = std::mem::take(&mut grouped.rows).into_values().collect();
+        if let (true, [_, ..]) = (options.merge || !profile.layout.is_hybrid(), &core_types[..]) {
+            let mut table = table(index, event, &grouped, &core_types, options, rows);
+            if profile.layout.is_hybrid() {
+                table.name.clone_from(&event.name);
+            }
+            tables.push(table);
+        } else {
+            tables.extend(core_types.into_iter().map(|core_type| {
+                let rows = rows.iter().filter_map(|row| on_core_type(row, core_type)).collect();
+                Table {
+                    core_type: Some(core_type),
+                    ..table(index, event, &grouped, &[core_type], options, rows)
+                }
+            }));
+        }
+    }
+    for table in &mut tables {
+        table.rows.sort_unstable_by(|a, b| a.rank(b, profile, &options.keys));
+    }
+    tables
+}
+
+fn table(
+    index: usize,
+    event: &EventInfo,
+    grouped: &Grouped,
+    core_types: &[usize],
+    options: &Options,
+    rows: Vec<Row>,
+) -> Table {
+    let parts = || core_types.iter().filter_map(|&core_type| event.parts[core_type].as_ref());
+    let sum =
+        |counts: &[Count]| core_types.iter().map(|&core_type| counts[core_type]).sum::<Count>();
+    let (total, shown) = (sum(&grouped.totals), sum(&grouped.shown));
+    Table {
+        event: index,
+        name: parts().next().map(|part| part.name.clone()).unwrap_or_default(),
+        core_type: None,
+        by_core_type: core_types
+            .iter()
+            .map(|&core_type| (core_type, grouped.totals[core_type]))
+            .collect(),
+        total,
+        shown,
+        lost: parts().fold(0, |sum, part| part.lost.saturating_add(sum)),
+        unsampled: parts().fold(0, |sum, part| part.unsampled.saturating_add(sum)),
+        whole: if options.relative { shown.period } else { total.period },
+        rows,
+    }
+}
+
+fn on_core_type(row: &Row, core_type: usize) -> Option<Row> {
+    let part = Some(&row.parts[core_type])
+        .filter(|part| part.own.samples > 0 || part.children.samples > 0)?;
+    let mut alone = Row::new(row.codes.clone(), row.example, row.parts.len());
+    alone.add(core_type, part);
+    Some(alone)
+}
