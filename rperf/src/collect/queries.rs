@@ -127,7 +127,7 @@ mod tests {
 
     #[test]
     fn reads_the_kernels_three_kinds_of_name() {
-        let parsed = |text| {
+        let parsed = |text: &str| {
             parse_name(text, 0x1010).map(|symbol| (symbol.name, symbol.range, symbol.module))
         };
         assert_eq!(

@@ -73,9 +73,9 @@ mod tests {
         let mut unsampled = Unsampled::new(2);
         unsampled.saw(0, 100, 10_000);
         unsampled.saw(1, 100, 10_000);
-        assert_eq!(unsampled.check(&counted(10_050, 10_070), Some(100)), []);
+        assert_eq!(unsampled.check(&counted(10_050, 10_070), Some(100)), [0u64; 0]);
         unsampled.saw(0, 100, 10_000);
         assert_eq!(unsampled.check(&counted(20_000, 15_000), Some(100)), [0, 5000]);
-        assert_eq!(unsampled.check(&counted(20_000, 15_000), Some(100)), []);
+        assert_eq!(unsampled.check(&counted(20_000, 15_000), Some(100)), [0u64; 0]);
     }
 }
