@@ -6,7 +6,7 @@ use rperf_common::config::MAX_EVENTS;
 use super::explain;
 use super::plan::{Plan, Scope};
 use crate::machine::{Encoding, Event, Machine, Rate};
-use crate::profile::{CoreTypeInfo, EventInfo, EventPart, Layout};
+use crate::profile::Layout;
 use crate::sys::perf::{self, Attr, PerfEvent, Subject};
 use crate::usage;
 
@@ -133,25 +133,6 @@ fn accepted_attr(
 }
 
 pub fn layout(machine: &Machine, chosen: &[Chosen]) -> Layout {
-    let event = |chosen: &Chosen| {
-        let part = |core_type| {
-            chosen.event.name_on(core_type).map(|name| EventPart { name, ..EventPart::default() })
-        };
-        EventInfo {
-            name: chosen.event.name.clone(),
-            is_clock: chosen.event.is_clock,
-            rate: Some(chosen.rate),
-            parts: machine.core_types.iter().map(part).collect(),
-        }
-    };
-    let core_types = machine.core_types.iter().map(|core_type| CoreTypeInfo {
-        name: core_type.name.clone(),
-        cpus: core_type.cpus.intersection(&machine.online).to_string(),
-    });
-    Layout {
-        arch: std::env::consts::ARCH.replace("powerpc64", "ppc64le"),
-        core_types: core_types.collect(),
-        events: chosen.iter().map(event).collect(),
-        has_stacks: false,
-    }
+    let events = chosen.iter().map(|chosen| (&chosen.event, Some(chosen.rate)));
+    Layout::live(&machine.core_types, &machine.online, events)
 }

@@ -9,7 +9,7 @@ use super::names::split_modifiers;
 use super::{CoreType, CpuSet};
 use crate::usage;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Event {
     /// With its modifiers and, on a hybrid machine, without its core PMU: `cycles:u`.
     pub name: String,
@@ -60,6 +60,18 @@ pub enum Rate {
 }
 
 impl Event {
+    /// Adds the modifier `u`, unless the event already says where it counts.
+    pub fn restrict_to_user_code(&mut self) -> bool {
+        let Modifiers { exclude_user, exclude_kernel, exclude_hv, .. } = &mut self.modifiers;
+        if *exclude_user || *exclude_kernel || *exclude_hv {
+            return false;
+        }
+        (*exclude_kernel, *exclude_hv) = (true, true);
+        let has_place = self.name.contains('/') || !split_modifiers(&self.name).1.is_empty();
+        self.name += if has_place { "u" } else { ":u" };
+        true
+    }
+
     /// perf's name for this event's table on a core type, if the event runs there.
     pub fn name_on(&self, core_type: &CoreType) -> Option<String> {
         let mut there = self.encodings.iter().filter(|encoding| {

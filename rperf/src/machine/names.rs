@@ -31,6 +31,12 @@ pub fn bare_event_name(name: &str, core_pmus: &[&str]) -> String {
     }
 }
 
+/// The usual name of a generic event, however it is spelt: `cpu/cpu-cycles/u` gives `cycles`.
+pub fn generic_event_name(name: &str) -> Option<&'static str> {
+    let bare = bare_event_name(name, &[name.split('/').next()?]);
+    generic::find(split_modifiers(&bare).0).map(|(event, _)| event.names[0].as_str())
+}
+
 /// Whether one count means the same on every core type. An instruction or a miss does. A cycle or
 /// a pipeline slot does not, and nothing is known of a raw code.
 pub fn adds_up_across_core_types(name: &str) -> bool {

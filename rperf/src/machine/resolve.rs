@@ -28,12 +28,18 @@ struct Found {
 impl Machine {
     /// The events in the lists given to `-e`, in order.
     pub fn events(&self, lists: &[String]) -> Result<Vec<Event>> {
+        self.events_with(lists, &[])
+    }
+
+    /// Like `events`, for a command that has some `own` events besides the machine's.
+    pub fn events_with(&self, lists: &[String], own: &[Event]) -> Result<Vec<Event>> {
         let mut items: Vec<(bool, Vec<Event>)> = Vec::new();
         for list in lists {
             for item in parse_list(list)? {
                 let mut events: Vec<Event> = Vec::new();
                 for written in &item.events {
-                    let event = self.event(written)?;
+                    let own = own.iter().find(|own| own.name.eq_ignore_ascii_case(written.head));
+                    let event = own.cloned().map_or_else(|| self.event(written), Ok)?;
                     match events.iter_mut().find(|earlier| complements(earlier, &event)) {
                         Some(earlier) => earlier.encodings.extend(event.encodings),
                         None => events.push(event),

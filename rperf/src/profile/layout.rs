@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::machine::Rate;
+use crate::machine::{CoreType, CpuSet, Event, Rate};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Layout {
@@ -44,7 +44,56 @@ pub struct EventPart {
     pub unsampled: u64,
 }
 
+/// The core types that one table, or one row of counts, adds up.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Slice {
+    pub name: String,
+    /// The one core type of an unmerged slice on a hybrid machine.
+    pub core_type: Option<usize>,
+    /// Never empty.
+    pub core_types: Vec<usize>,
+}
+
 impl Layout {
+    /// The layout of a run on this machine.
+    pub fn live<'a>(
+        core_types: &[CoreType],
+        online: &CpuSet,
+        events: impl Iterator<Item = (&'a Event, Option<Rate>)>,
+    ) -> Self {
+        let event = |(event, rate): (&Event, _)| {
+            let part = |core_type| {
+                event.name_on(core_type).map(|name| EventPart { name, ..EventPart::default() })
+            };
+            let parts = core_types.iter().map(part).collect();
+            EventInfo { name: event.name.clone(), is_clock: event.is_clock, rate, parts }
+        };
+        let core_type = |core_type: &CoreType| CoreTypeInfo {
+            name: core_type.name.clone(),
+            cpus: core_type.cpus.intersection(online).to_string(),
+        };
+        Self {
+            arch: std::env::consts::ARCH.replace("powerpc64", "ppc64le"),
+            core_types: core_types.iter().map(core_type).collect(),
+            events: events.map(event).collect(),
+            has_stacks: false,
+        }
+    }
+
+    /// How every command shows an event: once if merged, else once for each of its core types.
+    pub fn slices(&self, event: &EventInfo, merge: bool) -> Vec<Slice> {
+        let core_types: Vec<usize> = event.core_types().map(|(core_type, _)| core_type).collect();
+        if merge && self.is_hybrid() && !core_types.is_empty() {
+            return vec![Slice { name: event.name.clone(), core_type: None, core_types }];
+        }
+        let alone = |(core_type, part): (usize, &EventPart)| Slice {
+            name: part.name.clone(),
+            core_type: self.is_hybrid().then_some(core_type),
+            core_types: vec![core_type],
+        };
+        event.core_types().map(alone).collect()
+    }
+
     pub fn is_hybrid(&self) -> bool {
         self.core_types.len() > 1
     }

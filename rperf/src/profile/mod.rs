@@ -16,7 +16,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use serde::Serialize;
 
-pub use self::layout::{CoreTypeInfo, EventInfo, EventPart, Layout};
+pub use self::layout::{CoreTypeInfo, EventInfo, EventPart, Layout, Slice};
 pub use self::name::Name;
 pub use self::overhead::Overhead;
 pub use self::table::{Id, Table};

@@ -13,7 +13,7 @@ pub use self::filter::{Condition, Filter};
 use self::group::Grouped;
 pub use self::keys::{Key, Value};
 pub use self::row::{Codes, Part, Row};
-use crate::profile::{Count, EventInfo, Profile};
+use crate::profile::{Count, EventInfo, Profile, Slice};
 
 pub const NOTHING_TO_MERGE: &str = "--hybrid-merge: no events to merge across core PMUs";
 
@@ -90,22 +90,15 @@ pub fn tables(profile: &Profile, options: &Options) -> Vec<Table> {
     for (index, (event, mut grouped)) in
         profile.layout.events.iter().zip(group::by_event(profile, options)).enumerate()
     {
-        let core_types: Vec<usize> = event.core_types().map(|(core_type, _)| core_type).collect();
-        let rows: Vec<Row> = std::mem::take(&mut grouped.rows).into_values().collect();
-        if let (true, [_, ..]) = (options.merge || !profile.layout.is_hybrid(), &core_types[..]) {
-            let mut table = table(index, event, &grouped, &core_types, options, rows);
-            if profile.layout.is_hybrid() {
-                table.name.clone_from(&event.name);
-            }
-            tables.push(table);
-        } else {
-            tables.extend(core_types.into_iter().map(|core_type| {
-                let rows = rows.iter().filter_map(|row| on_core_type(row, core_type)).collect();
-                Table {
-                    core_type: Some(core_type),
-                    ..table(index, event, &grouped, &[core_type], options, rows)
+        let mut rows: Vec<Row> = std::mem::take(&mut grouped.rows).into_values().collect();
+        for slice in profile.layout.slices(event, options.merge) {
+            let rows = match slice.core_type {
+                Some(core_type) => {
+                    rows.iter().filter_map(|row| on_core_type(row, core_type)).collect()
                 }
-            }));
+                None => std::mem::take(&mut rows),
+            };
+            tables.push(table(index, event, &grouped, slice, options, rows));
         }
     }
     for table in &mut tables {
@@ -118,7 +111,7 @@ fn table(
     index: usize,
     event: &EventInfo,
     grouped: &Grouped,
-    core_types: &[usize],
+    Slice { name, core_type, core_types }: Slice,
     options: &Options,
     rows: Vec<Row>,
 ) -> Table {
@@ -128,8 +121,8 @@ fn table(
     let (total, shown) = (sum(&grouped.totals), sum(&grouped.shown));
     Table {
         event: index,
-        name: parts().next().map(|part| part.name.clone()).unwrap_or_default(),
-        core_type: None,
+        name,
+        core_type,
         by_core_type: core_types
             .iter()
             .map(|&core_type| (core_type, grouped.totals[core_type]))
