@@ -1,6 +1,7 @@
 //! The read-only settings of one loaded program.
 //!
-//! The verifier treats them as constants, so code that a setting turns off costs nothing.
+//! The loader writes them into the instructions. The program starts with cold caches, where a
+//! load from a map would cost, and the verifier removes the code that a setting turns off.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -8,14 +9,16 @@ use bytemuck::{Pod, Zeroable};
 pub const MAX_EVENTS: usize = 16;
 
 /// [`Config::uid`] when samples of every user count.
-pub const ANY_UID: u32 = u32::MAX;
+pub const ANY_UID: u64 = u64::MAX;
+
+/// The upper half of a 64-bit immediate whose lower half is an offset into [`Config`].
+pub const SETTING_MARK: i32 = 0x5e77_1265;
 
 /// Size of the buffer through which the query programs answer.
 pub const ANSWER_BYTES: usize = 640;
 
 /// A processor architecture that rperf can sample.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u32)]
 pub enum Arch {
     X86_64,
     Arm64,
@@ -28,19 +31,21 @@ pub struct Config {
     /// Kernel address of rperf's own pid namespace.
     pub pid_namespace: u64,
     /// Depth of that namespace; 0 is the machine's own.
-    pub pid_level: u32,
+    pub pid_level: u64,
     /// An [`Arch`].
-    pub arch: u32,
+    pub arch: u64,
     /// Which of the run's events this instance serves. Inherited events carry no BPF cookie.
-    pub event: u32,
+    pub event: u64,
     /// Length of one half's record area.
-    pub log_words: u32,
+    pub log_words: u64,
+    /// Nonzero if the CPUs in use are numbered from 0 without gaps, so that `SLOTS` is not needed.
+    pub cpus_are_dense: u64,
     /// Count only this user's samples, unless it is [`ANY_UID`].
-    pub uid: u32,
+    pub uid: u64,
     /// Nonzero to fill in [`Identity::root_event`](crate::context::Identity::root_event).
-    pub tell_roots_apart: u32,
+    pub tell_roots_apart: u64,
     /// Nonzero to fill in [`Identity::cgroup`](crate::context::Identity::cgroup).
-    pub tell_cgroups_apart: u32,
+    pub tell_cgroups_apart: u64,
     pub offsets: KernelOffsets,
 }
 
@@ -48,17 +53,17 @@ pub struct Config {
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct KernelOffsets {
-    pub task_pid: u32,
-    pub task_tgid: u32,
-    pub task_comm: u32,
-    pub task_group_leader: u32,
-    pub task_start_time: u32,
-    pub task_exec_id: u32,
-    pub task_migrations: u32,
-    pub task_thread_pid: u32,
-    pub pid_level: u32,
-    pub pid_numbers: u32,
-    pub context_event: u32,
-    pub event_parent: u32,
-    pub event_id: u32,
+    pub task_pid: u64,
+    pub task_tgid: u64,
+    pub task_comm: u64,
+    pub task_group_leader: u64,
+    pub task_start_time: u64,
+    pub task_exec_id: u64,
+    pub task_migrations: u64,
+    pub task_thread_pid: u64,
+    pub pid_level: u64,
+    pub pid_numbers: u64,
+    pub context_event: u64,
+    pub event_parent: u64,
+    pub event_id: u64,
 }

@@ -13,8 +13,6 @@ pub struct Identity {
     pub side_band_position: u32,
     /// How often the thread has changed CPUs, on which it may have mapped code as well.
     pub migrations: u32,
-    /// Tells apart the programs that have run under one pid.
-    pub image: u64,
     pub comm: [u64; 2],
     /// The cgroup v2 id, or 0.
     pub cgroup: u64,
@@ -29,6 +27,15 @@ pub struct Presence {
     /// Times of the first and last sample, in nanoseconds of `CLOCK_MONOTONIC`.
     pub first: u64,
     pub last: u64,
+    pub task: TaskIds,
+}
+
+/// Read once for each context. An exec moves the side-band position, and so starts a new one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct TaskIds {
+    /// Tells apart the programs that have run under one pid.
+    pub image: u64,
     /// Ids in rperf's pid namespace; 0 for a task outside it.
     pub pid: u32,
     pub tid: u32,

@@ -27,18 +27,15 @@ impl CpuState {
     /// Program side: gives the half to write to until [`leave`](Self::leave).
     #[inline(always)]
     pub fn enter(&self) -> usize {
-        self.advance();
+        self.sequence.publish(self.sequence.get() + 1);
         self.active_half()
     }
 
+    /// Where stores are seen in order, as on x86, this need not wait for them.
     #[inline(always)]
-    pub fn leave(&self) {
-        self.advance();
-    }
-
-    #[inline(always)]
-    fn advance(&self) {
-        self.sequence.publish(self.sequence.get() + 1);
+    pub fn leave(&self, stores_are_ordered: bool) {
+        let next = self.sequence.get() + 1;
+        if stores_are_ordered { self.sequence.set(next) } else { self.sequence.publish(next) }
     }
 
     /// Program side: whether this CPU has not sampled `image` lately.

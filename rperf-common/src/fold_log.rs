@@ -8,7 +8,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::config::MAX_EVENTS;
-use crate::context::{IDENTITY_WORDS, Identity, PRESENCE_WORDS, Presence};
+use crate::context::{IDENTITY_WORDS, Identity, PRESENCE_WORDS, Presence, TaskIds};
 use crate::verifier::opaque;
 
 const INDEX_BITS: u32 = 12;
@@ -106,13 +106,13 @@ impl<'a> Log<'a> {
         Self { head: bytemuck::from_bytes_mut(bytemuck::cast_slice_mut(head)), words }
     }
 
-    /// Notes a sample of `identity` at time `now`. `ids` is asked for the pid and tid of a new one.
+    /// Notes a sample of `identity` at time `now`. `ids` is asked only for a new one.
     #[inline(always)]
     pub fn enter(
         &mut self,
         identity: &Identity,
         now: u64,
-        ids: impl FnOnce() -> (u32, u32),
+        ids: impl FnOnce() -> TaskIds,
     ) -> Option<ContextRef> {
         let key: &[u64; IDENTITY_WORDS] = bytemuck::cast_ref(identity);
         let shape = shape(Kind::Context, ContextRef(0), IDENTITY_WORDS);
@@ -124,10 +124,11 @@ impl<'a> Log<'a> {
         }
         let record = self.window(at)?;
         if record[0] < ONE_SAMPLE {
-            let (pid, tid) = ids();
+            let TaskIds { image, pid, tid } = ids();
             record[0] += ONE_SAMPLE;
             record[1] = now;
-            record[3] = u64::from(tid) << 32 | u64::from(pid);
+            record[3] = image;
+            record[4] = u64::from(tid) << 32 | u64::from(pid);
         }
         record[2] = now;
         Some(ContextRef(at as u16))

@@ -31,8 +31,11 @@ impl SharedWord {
 
     #[inline(always)]
     pub fn set(&self, value: u64) {
-        // SAFETY: an aligned word, which BPF stores whole.
-        unsafe { self.0.as_ptr().write_volatile(value) }
+        // SAFETY: an aligned word, which BPF stores whole. The empty assembly keeps earlier stores before it.
+        unsafe {
+            core::arch::asm!("", options(nostack));
+            self.0.as_ptr().write_volatile(value);
+        }
     }
 
     /// Fences do not compile for BPF and an atomic add is unordered on Arm; an exchange is ordered.

@@ -33,9 +33,13 @@ fn half(log_words: usize) -> Vec<u64> {
 /// Does what the BPF program does, and tells whether the sample found room.
 fn write(log: &mut Log, sample: Sample, now: u64) -> bool {
     let identity = Identity { global_tid: sample.thread, ..Identity::default() };
-    log.enter(&identity, now, || (sample.thread + 1, sample.thread + 2))
-        .and_then(|context| log.fold(Kind::Address, context, &[sample.address], &[sample.period]))
-        .is_some()
+    log.enter(&identity, now, || rperf_common::context::TaskIds {
+        image: 7,
+        pid: sample.thread + 1,
+        tid: sample.thread + 2,
+    })
+    .and_then(|context| log.fold(Kind::Address, context, &[sample.address], &[sample.period]))
+    .is_some()
 }
 
 /// Does what a drain does.
@@ -45,7 +49,7 @@ fn drain(log: &mut Log, totals: &mut Totals) {
         match record {
             Record::Context { at, identity, presence } => {
                 let thread = identity.global_tid;
-                assert_eq!((presence.pid, presence.tid), (thread + 1, thread + 2));
+                assert_eq!((presence.task.pid, presence.task.tid), (thread + 1, thread + 2));
                 threads.insert(at.0, thread);
             }
             Record::Samples { context, count, values, key, .. } => {
@@ -172,7 +176,7 @@ fn a_writer_racing_the_drains_loses_nothing() {
             let sample = Sample { thread: now as u32 / 5 % 3, address: now % 23, period: now };
             let half = halves[state.enter()].try_lock();
             let is_kept = half.map(|mut half| write(&mut Log::new(&mut half), sample, now)).ok();
-            state.leave();
+            state.leave(true);
             if is_kept.expect("both sides are in one half") {
                 add(&mut model, (sample.thread, sample.address), 1, sample.period);
             }

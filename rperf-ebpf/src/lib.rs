@@ -5,11 +5,10 @@
 #![no_std]
 #![feature(asm_experimental_arch)]
 
-/// Reads one field of the loader's [`Config`](rperf_common::config::Config).
+/// One field of the [`Config`](rperf_common::config::Config), which the loader writes into the code.
 macro_rules! config {
     ($($field:ident).+) => {
-        // SAFETY: a field of a static. The read is volatile because the loader replaces the zeros.
-        unsafe { core::ptr::read_volatile(&raw const $crate::maps::CONFIG.$($field).+) }
+        $crate::kernel::setting::<{ core::mem::offset_of!(rperf_common::config::Config, $($field).+) }>()
     };
 }
 

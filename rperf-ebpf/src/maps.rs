@@ -3,11 +3,7 @@
 use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, RingBuf};
-use rperf_common::config::{ANSWER_BYTES, Config};
-
-#[unsafe(no_mangle)]
-// SAFETY: `Config` is plain integers.
-pub static CONFIG: Config = unsafe { core::mem::zeroed() };
+use rperf_common::config::ANSWER_BYTES;
 
 /// For each possible CPU, its index in [`REGIONS`]; out of range if it has none.
 #[map]

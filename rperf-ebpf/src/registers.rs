@@ -27,8 +27,8 @@ fn by_arch<const X86_64: usize, const ARM64: usize, const PPC64: usize>(
     context: &PerfEventContext,
 ) -> u64 {
     match config!(arch) {
-        arch if arch == Arch::X86_64 as u32 => load::<X86_64>(context),
-        arch if arch == Arch::Arm64 as u32 => load::<ARM64>(context),
+        arch if arch == Arch::X86_64 as u64 => load::<X86_64>(context),
+        arch if arch == Arch::Arm64 as u64 => load::<ARM64>(context),
         _ => load::<PPC64>(context),
     }
 }

@@ -5,7 +5,7 @@ use aya_ebpf::bindings::BPF_RB_FORCE_WAKEUP;
 use aya_ebpf::helpers::generated::{bpf_get_smp_processor_id, bpf_ktime_get_ns};
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
-use rperf_common::config::{ANY_UID, MAX_EVENTS};
+use rperf_common::config::{ANY_UID, Arch, MAX_EVENTS};
 use rperf_common::cpu_state::CpuState;
 use rperf_common::fold_log::{HEAD_WORDS, Kind, Log, WOKEN_FOR_NEWS, WOKEN_FOR_SPACE};
 
@@ -22,9 +22,12 @@ const TIMED_RUNS: u64 = 64;
 fn rperf_sample(context: PerfEventContext) -> u32 {
     // SAFETY: the helper takes nothing.
     let cpu = unsafe { bpf_get_smp_processor_id() };
-    let Some(region) = SLOTS.get(cpu).and_then(|&slot| REGIONS.get_ptr_mut(slot as u32)) else {
-        return 0;
+    let slot = if config!(cpus_are_dense) != 0 {
+        cpu
+    } else {
+        SLOTS.get(cpu).map_or(u32::MAX, |&slot| slot as u32)
     };
+    let Some(region) = REGIONS.get_ptr_mut(slot) else { return 0 };
     // SAFETY: a region starts with a `CpuState`, which is all atomics.
     let state = unsafe { &*region.cast::<CpuState>() };
     let log_words = config!(log_words) as usize;
@@ -38,7 +41,7 @@ fn rperf_sample(context: PerfEventContext) -> u32 {
         }
     };
     count(&context, state, &mut log);
-    state.leave();
+    state.leave(config!(arch) == Arch::X86_64 as u64);
     0
 }
 
@@ -48,7 +51,7 @@ fn count(context: &PerfEventContext, state: &CpuState, log: &mut Log) {
     let period = registers::period(context);
     log.head.tallies[event].runs += 1;
     log.head.tallies[event].period += period;
-    if config!(uid) != ANY_UID && context.uid() != config!(uid) {
+    if config!(uid) != ANY_UID && u64::from(context.uid()) != config!(uid) {
         log.head.tallies[event].filtered += 1;
         return;
     }
@@ -59,8 +62,9 @@ fn count(context: &PerfEventContext, state: &CpuState, log: &mut Log) {
     let identity = task.identity(side_band_position as u32, root_event(context));
     let mut has_news = side_band_position != state.side_band_read.get();
     let thread = log.enter(&identity, now, || {
-        has_news |= state.is_new_image(identity.image);
-        task.ids()
+        let ids = task.ids();
+        has_news |= state.is_new_image(ids.image);
+        ids
     });
     let address = registers::instruction_pointer(context);
     if thread.and_then(|thread| log.fold(Kind::Address, thread, &[address], &[period])).is_none() {

@@ -112,10 +112,11 @@ impl Attacher {
         }
         let mut oldest = HashMap::default();
         for record in records {
-            let Record::Context { identity, .. } = record else { continue };
+            let Record::Context { identity, presence, .. } = record else { continue };
             let root = identity.root_event;
-            let known =
-                oldest.entry((identity.global_tid, identity.image, identity.event)).or_insert(root);
+            let known = oldest
+                .entry((identity.global_tid, presence.task.image, identity.event))
+                .or_insert(root);
             let newer = root.max(*known);
             *known = root.min(*known);
             if newer != *known && !self.is_redundant(newer) {

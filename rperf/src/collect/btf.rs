@@ -52,7 +52,7 @@ impl Btf {
     }
 
     /// The offset in bytes of a field such as `task_struct.se.nr_migrations`.
-    pub fn offset(&mut self, path: &str) -> Result<u32> {
+    pub fn offset(&mut self, path: &str) -> Result<u64> {
         let mut names = path.split('.');
         let structure = names.next().and_then(|name| self.find_struct(name));
         let field = structure.and_then(|structure| {
@@ -64,7 +64,8 @@ impl Btf {
             .with_context(|| {
                 format!("this kernel has no `{path}`; rperf supports Linux 6.1 and later")
             })?
-            .1)
+            .1
+            .into())
     }
 
     fn find_struct(&mut self, name: &str) -> Option<usize> {

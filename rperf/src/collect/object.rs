@@ -5,9 +5,9 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use anyhow::{Context, Result};
-use aya_obj::generated::bpf_prog_type;
+use aya_obj::generated::{bpf_insn, bpf_prog_type};
 use aya_obj::{EbpfSectionKind, Object, ProgramSection};
-use rperf_common::config::Config;
+use rperf_common::config::{Config, SETTING_MARK};
 
 use super::explain;
 use crate::sys::bpf;
@@ -70,12 +70,15 @@ impl BpfObject {
     /// Loads one instance of a program, with its own constants.
     pub fn load(&self, program: &str, config: &Config) -> Result<OwnedFd> {
         let mut object = self.object.clone();
-        object.patch_map_data(HashMap::from([("CONFIG", (bytemuck::bytes_of(config), true))]))?;
+        object
+            .functions
+            .values_mut()
+            .for_each(|function| write_settings(&mut function.instructions, config));
         let definitions = std::mem::take(&mut object.maps);
         let mut constants = HashMap::new();
         let failed = |error: io::Error| explain::bpf("load the BPF program", &error);
         for (name, map) in definitions.iter().filter(|(name, _)| !self.maps.contains_key(*name)) {
-            constants.insert(name, bpf::create_constants("rperf_config", map).map_err(failed)?);
+            constants.insert(name, bpf::create_constants("rperf_constants", map).map_err(failed)?);
         }
         let fd = |name| self.maps.get(name).unwrap_or_else(|| &constants[name]).as_raw_fd();
         let code_sections = object.functions.keys().map(|(section, _)| *section).collect();
@@ -91,5 +94,17 @@ impl BpfObject {
         };
         bpf::load_program(kind, &object.functions[&program.function_key()], &program.license)
             .map_err(failed)
+    }
+}
+
+/// Replaces each placeholder, a 64-bit immediate that spans two instructions, by its setting.
+fn write_settings(code: &mut [bpf_insn], config: &Config) {
+    const LOAD_IMMEDIATE: u8 = 0x18;
+    let settings: &[u64] = bytemuck::cast_slice(std::slice::from_ref(config));
+    for at in 1..code.len() {
+        if code[at - 1].code == LOAD_IMMEDIATE && code[at].imm == SETTING_MARK {
+            let value = settings[code[at - 1].imm as usize / 8];
+            (code[at - 1].imm, code[at].imm) = (value as i32, (value >> 32) as i32);
+        }
     }
 }

@@ -69,10 +69,11 @@ pub fn load(plan: &Plan, events: usize, side_band: &SideBand) -> Result<Loaded> 
     let config = Config {
         pid_namespace,
         pid_level,
-        arch: own_arch()? as u32,
+        arch: own_arch()? as u64,
         event: 0,
-        log_words: log_words as u32,
-        uid: plan.target.uid.unwrap_or(ANY_UID),
+        log_words: log_words as u64,
+        cpus_are_dense: (cpu_ids == places.len()).into(),
+        uid: plan.target.uid.map_or(ANY_UID, u64::from),
         tell_roots_apart: tell_roots_apart.into(),
         tell_cgroups_apart: plan.detail.cgroups.into(),
         offsets: offsets(&mut peek.btf)?,
@@ -81,7 +82,7 @@ pub fn load(plan: &Plan, events: usize, side_band: &SideBand) -> Result<Loaded> 
     let sampler = |event| object.load("rperf_sample", &Config { event, ..config });
     let names = KernelNames::are_allowed().then(|| KernelNames::load(&object)).transpose()?;
     Ok(Loaded {
-        samplers: (0..events as u32).map(sampler).collect::<Result<_>>()?,
+        samplers: (0..events as u64).map(sampler).collect::<Result<_>>()?,
         kernel: names.map(|names| Code::in_memory(CodeInfo::kernel(KERNEL), names)),
         doorbell: Doorbell::new(object.map("DOORBELL").try_clone_to_owned()?)?,
         logs: Logs { regions, places, map_bytes: object.map_bytes() },

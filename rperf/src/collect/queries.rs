@@ -49,15 +49,15 @@ impl Peek {
     fn follow(&mut self, start: u64, fields: &[&str]) -> Result<u64> {
         fields.iter().try_fold(start, |base, field| {
             let offset = self.btf.offset(field)?;
-            self.word(base + u64::from(offset))
+            self.word(base + offset)
         })
     }
 
     /// The depth and address of rperf's pid namespace.
-    pub fn pid_namespace(&mut self) -> Result<(u32, u64)> {
+    pub fn pid_namespace(&mut self) -> Result<(u64, u64)> {
         let pid = self.follow(self.word(0)?, &["task_struct.thread_pid"])?;
-        let level = self.follow(pid, &["pid.level"])? as u32;
-        let upid = pid + u64::from(self.btf.offset("pid.numbers")? + 16 * level);
+        let level = self.follow(pid, &["pid.level"])? & u64::from(u32::MAX);
+        let upid = pid + self.btf.offset("pid.numbers")? + 16 * level;
         Ok((level, self.word(upid + 8)?))
     }
 
@@ -70,7 +70,7 @@ impl Peek {
         let head = self.btf.offset("perf_buffer.head")?;
         let position = |fd| {
             let file = self.word(files + 8 * fd as u64)?;
-            Ok(self.word(self.word(file + u64::from(event))? + u64::from(ring))? + u64::from(head))
+            Ok(self.word(self.word(file + event)? + ring)? + head)
         };
         events.map(position).collect()
     }

@@ -112,7 +112,12 @@ impl Reader {
         profile: &mut Profile,
     ) -> Context {
         let span = Span { first: presence.first, last: presence.last };
-        let seen = Sighting { pid: presence.pid, tid: presence.tid, image: identity.image, span };
+        let seen = Sighting {
+            pid: presence.task.pid,
+            tid: presence.task.tid,
+            image: presence.task.image,
+            span,
+        };
         if seen.pid != 0 {
             self.tracker.secure(seen);
         }

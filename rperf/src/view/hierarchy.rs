@@ -4,7 +4,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
 use super::keys::Key;
-use super::row::Row;
+use super::row::{Row, rank};
 use crate::profile::Profile;
 
 /// Rows for every level, each followed by those inside it. A row's depth is its number of codes less one.
@@ -36,8 +36,9 @@ fn nest_level(
         row.parts.iter().enumerate().for_each(|(core_type, part)| sum.add(core_type, part));
         members.push(row);
     }
-    groups.sort_unstable_by(|_, a, _, b| a.0.rank(&b.0, profile, &keys[..=depth]));
-    for (sum, members) in groups.into_values() {
+    let mut groups: Vec<_> = groups.into_values().collect();
+    rank(&mut groups, |group| &group.0, usize::MAX, profile, &keys[..=depth]);
+    for (sum, members) in groups {
         lines.push(sum);
         nest_level(profile, keys, members, depth + 1, lines);
     }

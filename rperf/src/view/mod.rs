@@ -102,7 +102,8 @@ pub fn tables(profile: &Profile, options: &Options) -> Vec<Table> {
         }
     }
     for table in &mut tables {
-        table.rows.sort_unstable_by(|a, b| a.rank(b, profile, &options.keys));
+        let limit = options.max_rows.filter(|_| !options.hierarchy).unwrap_or(usize::MAX);
+        row::rank(&mut table.rows, |row| row, limit, profile, &options.keys);
     }
     tables
 }

@@ -1,10 +1,10 @@
 //! A row of a table: the samples that agree on every sort key.
 
-use std::cmp::Ordering;
+use std::cmp::Reverse;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::keys::Key;
+use super::keys::{DSO, Key};
 use crate::profile::{Count, Profile, Sample};
 
 /// Fewer samples than this say too little about a ratio.
@@ -79,17 +79,31 @@ impl Row {
     pub fn depth(&self) -> usize {
         self.codes.len() - 1
     }
+}
 
-    /// Heaviest first, and otherwise in an order that depends on nothing but the rows.
-    pub(super) fn rank(&self, other: &Self, profile: &Profile, keys: &[Key]) -> Ordering {
-        let weights = |row: &Self| (row.weight(), row.own.period, row.own.samples);
-        let by_value = |key: &Key| {
-            (key.value)(profile, self.example)
-                .order()
-                .cmp(&(key.value)(profile, other.example).order())
-        };
-        let by_values =
-            || keys.iter().chain([&&super::keys::DSO]).map(by_value).find(|order| order.is_ne());
-        weights(other).cmp(&weights(self)).then_with(|| by_values().unwrap_or(Ordering::Equal))
+/// Puts the heaviest first. Among the first `limit`, equal weights are in the order of their values.
+pub(super) fn rank<T>(
+    items: &mut [T],
+    row: fn(&T) -> &Row,
+    limit: usize,
+    profile: &Profile,
+    keys: &[Key],
+) {
+    let weights =
+        |item: &T| Reverse((row(item).weight(), row(item).own.period, row(item).own.samples));
+    items.sort_unstable_by_key(weights);
+    let mut ranked = 0;
+    for ties in items.chunk_by_mut(|a, b| weights(a) == weights(b)) {
+        if ranked >= limit {
+            break;
+        }
+        ranked += ties.len();
+        ties.sort_by_cached_key(|item| {
+            let values = keys
+                .iter()
+                .chain([&&DSO])
+                .map(|key| (key.value)(profile, row(item).example).order());
+            values.collect::<SmallVec<[_; 3]>>()
+        });
     }
 }
