@@ -7,10 +7,10 @@ use anyhow::{Result, anyhow, ensure};
 use rustix::thread::CapabilitySet;
 
 use crate::collect::explain::{self, has_capability};
-use crate::collect::{Collector, Detail, KernelNames, Plan, Scope, Target, cgroups, procfs};
+use crate::collect::{Collector, KernelNames, Plan, Scope, Target, cgroups, procfs};
 use crate::machine::Machine;
 use crate::output::names::printable;
-use crate::profile::Profile;
+use crate::profile::{Detail, Profile};
 use crate::sys::process;
 
 const OLDEST_KERNEL: (u32, u32) = (6, 1);

@@ -3,8 +3,9 @@
 use anyhow::Result;
 
 use super::parse;
-use crate::collect::{Detail, Plan, Target, explain};
+use crate::collect::{Plan, Target, explain};
 use crate::machine::{CoreType, Machine, Rate};
+use crate::profile::Detail;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Sampling")]

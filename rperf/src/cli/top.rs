@@ -13,13 +13,12 @@ use super::signals::Interrupts;
 use super::target_args::TargetArgs;
 use super::view_args::{ViewArgs, warn_if_nothing_to_merge};
 use super::{parse, warn};
-use crate::collect::{Collector, Detail};
-use crate::normalise::Precision;
-use crate::profile::{Overhead, Profile};
+use crate::collect::Collector;
+use crate::profile::{Detail, Overhead, Profile};
 use crate::sys::process;
 use crate::tui::{self, Aging};
 use crate::view::Options;
-use crate::view::keys::{self, Needs};
+use crate::view::keys;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,7 +52,7 @@ pub async fn run(args: Args) -> Result<u8> {
     options.filter.hide_kernel = args.hide_kernel_symbols;
     options.filter.hide_user = args.hide_user_symbols;
     let is_interactive = args.output.is_interactive();
-    let detail = if is_interactive { Detail::EVERYTHING } else { detail_for(&options) };
+    let detail = if is_interactive { Detail::EVERYTHING } else { options.detail() };
     let mut plan = args.sampling.plan(|machine| args.target.target(machine), detail)?;
     let mut held_output = None;
     match &mut plan.target.command {
@@ -118,18 +117,6 @@ async fn print(
         }
     }
     args.output.print(profile, &options, Some(&collector.overhead()))
-}
-
-fn detail_for(options: &Options) -> Detail {
-    let filter_keys = || options.filter.conditions.iter().map(|condition| condition.key);
-    let needs =
-        |what| options.keys.iter().copied().chain(filter_keys()).any(|key| key.needs == what);
-    Detail {
-        precision: if needs(Needs::Functions) { Precision::Function } else { Precision::File },
-        threads: needs(Needs::Threads),
-        cpus: needs(Needs::Cpus),
-        cgroups: needs(Needs::Cgroups),
-    }
 }
 
 /// Keeps a command off the screen, and its output in a file until the screen is gone.

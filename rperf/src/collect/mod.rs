@@ -31,7 +31,7 @@ use tokio::io::unix::AsyncFd;
 use self::attach::Attacher;
 use self::events::{Events, Reach};
 use self::pacing::Pacing;
-pub use self::plan::{Detail, Plan, Scope, Target};
+pub use self::plan::{Plan, Scope, Target};
 use self::programs::Logs;
 pub use self::queries::KernelNames;
 use self::reader::Reader;

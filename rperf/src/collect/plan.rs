@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use crate::machine::{CpuSet, Event, Machine, Rate};
-use crate::normalise::Precision;
+use crate::profile::Detail;
 
 pub struct Plan {
     pub machine: Machine,
@@ -40,18 +40,4 @@ pub enum Scope {
         tids: Vec<u32>,
     },
     Cgroups(Vec<PathBuf>),
-}
-
-/// What the profile keeps. Whatever no view will ask for costs nothing.
-#[derive(Clone, Copy, Debug)]
-pub struct Detail {
-    pub precision: Precision,
-    pub threads: bool,
-    pub cpus: bool,
-    pub cgroups: bool,
-}
-
-impl Detail {
-    pub const EVERYTHING: Self =
-        Self { precision: Precision::Instruction, threads: true, cpus: true, cgroups: true };
 }

@@ -7,10 +7,9 @@ use rperf_common::fold_log::{Kind, Record, Records};
 
 use super::cgroups::CgroupPaths;
 use super::files::Holder;
-use super::plan::Detail;
 use super::tracker::{Sighting, Tracker};
 use crate::normalise::{AddressSpace, Code, CodeInfo, Span};
-use crate::profile::{Callers, Count, Id, Location, Origin, Profile, Sample, UNKNOWN};
+use crate::profile::{Callers, Count, Detail, Id, Location, Origin, Profile, Sample, UNKNOWN};
 
 /// The CPU that some records are from.
 #[derive(Clone, Copy)]

@@ -5,19 +5,10 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::rc::Rc;
 
-use crate::profile::{Dso, Epoch, Function, Id, Location, Profile, UNKNOWN};
+use crate::profile::{Dso, Epoch, Function, Id, Location, Precision, Profile, UNKNOWN};
 use crate::symbols::{FileSymbols, Symbols};
 
 pub const KERNEL: &str = "[kernel.kallsyms]";
-
-/// How finely samples are told apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Precision {
-    /// Names are not looked up at all.
-    File,
-    Function,
-    Instruction,
-}
 
 #[derive(Clone, Debug, Default)]
 pub struct CodeInfo {

@@ -5,5 +5,5 @@ mod code;
 mod processes;
 
 pub use self::address_space::{AddressSpace, MappedFile, Mapping, Span};
-pub use self::code::{Code, CodeInfo, KERNEL, Precision};
+pub use self::code::{Code, CodeInfo, KERNEL};
 pub use self::processes::{Image, Processes};

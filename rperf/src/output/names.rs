@@ -33,15 +33,20 @@ pub fn fit(name: &str, width: usize) -> Cow<'_, str> {
             return short.into();
         }
     }
-    short = fold_brackets(&short, ('(', ')'), 1);
-    if short.width() > width {
-        let room = width.saturating_sub(1);
-        let head: String = within(short.chars(), room / 3).collect();
-        let tail: Vec<char> = within(short.chars().rev(), room - room / 3).collect();
-        short =
-            head.chars().chain((width > 0).then_some('…')).chain(tail.into_iter().rev()).collect();
+    clip(&fold_brackets(&short, ('(', ')'), 1), width).into()
+}
+
+/// Shortens any text to `width` columns by leaving out its middle.
+pub fn clip(text: &str, width: usize) -> String {
+    if text.width() <= width {
+        return text.to_owned();
     }
-    short.into()
+    let room = width.saturating_sub(1);
+    let tail: Vec<char> = within(text.chars().rev(), room - room / 3).collect();
+    within(text.chars(), room / 3)
+        .chain((width > 0).then_some('…'))
+        .chain(tail.into_iter().rev())
+        .collect()
 }
 
 fn within(chars: impl Iterator<Item = char>, mut room: usize) -> impl Iterator<Item = char> {

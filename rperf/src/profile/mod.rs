@@ -1,6 +1,7 @@
 //! The one model that every source fills and every view reads: counts by event, core type, thread
 //! and location. Core types always stay apart here; merging them is a view.
 
+mod detail;
 mod layout;
 mod merge;
 mod name;
@@ -16,6 +17,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use serde::Serialize;
 
+pub use self::detail::{Detail, Precision};
 pub use self::layout::{CoreTypeInfo, EventInfo, EventPart, Layout, Slice};
 pub use self::name::Name;
 pub use self::overhead::Overhead;

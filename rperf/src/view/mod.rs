@@ -11,9 +11,10 @@ mod tests;
 
 pub use self::filter::{Condition, Filter};
 use self::group::Grouped;
+use self::keys::Needs;
 pub use self::keys::{Key, Value};
 pub use self::row::{Codes, Part, Row};
-use crate::profile::{Count, EventInfo, Profile, Slice};
+use crate::profile::{Count, Detail, EventInfo, Precision, Profile, Slice};
 
 pub const NOTHING_TO_MERGE: &str = "--hybrid-merge: no events to merge across core PMUs";
 
@@ -37,6 +38,20 @@ pub struct Options {
 }
 
 impl Options {
+    /// The least that a source must keep for these tables.
+    pub fn detail(&self) -> Detail {
+        let filter_keys = || self.filter.conditions.iter().map(|condition| condition.key);
+        let needs =
+            |what| self.keys.iter().copied().chain(filter_keys()).any(|key| key.needs == what);
+        Detail {
+            precision: if needs(Needs::Functions) { Precision::Function } else { Precision::File },
+            threads: needs(Needs::Threads),
+            cpus: needs(Needs::Cpus),
+            cgroups: needs(Needs::Cgroups),
+            stacks: self.children,
+        }
+    }
+
     /// A hierarchy adds rows up, and inclusive counts do not add up.
     pub fn has_children(&self, profile: &Profile) -> bool {
         self.children && profile.layout.has_stacks && !self.hierarchy

@@ -101,7 +101,8 @@ pub(super) fn rank<T>(
         ties.sort_by_cached_key(|item| {
             let values = keys
                 .iter()
-                .chain([&&DSO])
+                .copied()
+                .chain([&DSO])
                 .map(|key| (key.value)(profile, row(item).example).order());
             values.collect::<SmallVec<[_; 3]>>()
         });

@@ -4,7 +4,7 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use crate::output::columns::Sheet;
-use crate::output::names::{fit, printable};
+use crate::output::names::{clip, fit, printable};
 use crate::output::{summary, units};
 use crate::profile::Profile;
 use crate::tui::app::App;
@@ -41,7 +41,7 @@ fn run_line(app: &App, width: usize) -> Line<'static> {
     let mut right = Line::default();
     if let Some(ending) = &status.ending {
         right.push_span(Span::styled(
-            format!("{}  ", fit(&printable(ending), width / 2)),
+            format!("{}  ", clip(&printable(ending), width / 2)),
             theme::alarm(),
         ));
     }
@@ -56,7 +56,7 @@ fn run_line(app: &App, width: usize) -> Line<'static> {
     let room = width.saturating_sub(title.len() + right.width() + 2);
     let mut line = Line::from(vec![
         Span::styled(title, theme::accent().reversed()),
-        format!(" {}", fit(&printable(&status.subject), room)).into(),
+        format!(" {}", clip(&printable(&status.subject), room)).into(),
     ]);
     line.push_span(" ".repeat(width.saturating_sub(line.width() + right.width())));
     line.extend(right);
