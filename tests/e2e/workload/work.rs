@@ -13,9 +13,15 @@ fn cpu_microseconds() -> u64 {
 
 /// Repeats `work` until this thread has run for so many milliseconds more.
 pub fn for_cpu_time(milliseconds: u64, mut work: impl FnMut()) {
-    let end = cpu_microseconds() + milliseconds * 1000;
-    while cpu_microseconds() < end {
-        work();
+    let (mut now, mut batch) = (cpu_microseconds(), 1);
+    let end = now + milliseconds * 1000;
+    while now < end {
+        (0..batch).for_each(|_| work());
+        let before = std::mem::replace(&mut now, cpu_microseconds());
+        // Reading the clock is a system call, which must not take a share of its own.
+        if now - before < 400 {
+            batch *= 2;
+        }
     }
 }
 
