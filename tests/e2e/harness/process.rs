@@ -134,7 +134,7 @@ impl Drop for Process {
 }
 
 pub struct Output {
-    description: String,
+    pub description: String,
     /// As a shell gives it; `None` while the process runs.
     pub status: Option<i32>,
     pub stdout: String,

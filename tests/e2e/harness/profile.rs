@@ -106,8 +106,10 @@ impl Profile {
     /// Asserts that each run of the BPF program is in a row, lost or filtered.
     #[track_caller]
     pub fn assert_balanced(&self) {
+        // The collector's figures are of the whole run so far.
+        let mut counted = 0;
         for Document { tables, collector, .. } in &self.documents {
-            let counted: u64 = tables.iter().map(|table| table.samples + table.lost).sum();
+            counted += tables.iter().map(|table| table.samples + table.lost).sum::<u64>();
             assert_eq!(counted + collector.filtered, collector.runs, "{self}");
         }
         assert_eq!(self.rows().samples(), self.total(|table| table.samples), "{self}");
@@ -132,7 +134,16 @@ impl Profile {
 
 impl fmt::Display for Profile {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.output.fmt(formatter)
+        writeln!(formatter, "{}\n{}", self.output.description, self.output.stderr)?;
+        let busy = self.tables().filter(|table| table.samples + table.lost + table.unsampled > 0);
+        for Table { event, core_type, samples, lost, unsampled, rows, .. } in busy.take(10) {
+            write!(formatter, "{event} on {core_type:?}: {samples} samples, ")?;
+            writeln!(formatter, "{lost} lost, {unsampled} unsampled")?;
+            for Row { samples, period, keys, .. } in rows.iter().take(6) {
+                writeln!(formatter, "{samples:8} {period:12} {}", serde_json::json!(keys))?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -86,14 +86,13 @@ fn time_that_the_kernel_did_not_sample_is_unsampled() {
     assert_near(whole, 500.0, 150.0, &profile);
 }
 
-/// At a set frequency, rare faults get many samples of small periods.
+/// At a set frequency the kernel varies the period, and only the periods add up to the truth.
 fn shares_are_weighted_by_period() {
-    let flags = "-e page-faults -F 500 -s sym --hybrid-merge";
-    let steps = workload(&format!("wait slow-faults=400 faults={}", many_faults() / 2));
-    let target = Process::waiting(&steps);
-    let profile = Attached::new(&format!("{flags} -p {}", target.pid())).follow(target);
-    let (rare, frequent) = (profile.sym("touch_rarely"), profile.sym("touch_page"));
-    assert!(rare.samples() > 0 && rare.period() * 10 < frequent.period(), "{profile}");
-    let mean_period = |rows: &Rows| rows.period() / rows.samples();
-    assert!(mean_period(&frequent) > 5 * mean_period(&rare), "{profile}");
+    let faults = many_faults() as f64;
+    let steps = workload(&format!("slow-faults=400 faults={faults}"));
+    let profile = profile("-e page-faults -F 500 -s sym", &steps);
+    let frequent = profile.sym("touch_page");
+    assert_near(frequent.period() as f64, faults, faults / 10.0, &profile);
+    assert!(frequent.samples() * 10 < frequent.period(), "{profile}");
+    assert!(profile.sym("touch_rarely").period() * 10 < frequent.period(), "{profile}");
 }
