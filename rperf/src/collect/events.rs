@@ -23,6 +23,7 @@ pub enum Reach {
 struct Open {
     handle: PerfEvent,
     event: usize,
+    is_clock: bool,
     /// `None` if it follows a thread across core types.
     core_type: Option<usize>,
     /// The thread that it was opened on.
@@ -39,7 +40,9 @@ pub struct Counted {
 
 impl Counted {
     fn add(&mut self, open: &Open) {
-        let count = open.handle.read().unwrap_or_default().count;
+        let reading = open.handle.read().unwrap_or_default();
+        // A throttled clock drops the time for which it was stopped, though it stays "running".
+        let count = if open.is_clock { reading.running } else { reading.count };
         self.total += count;
         self.descriptors += 1;
         if let Some(core_type) = open.core_type {
@@ -107,7 +110,8 @@ impl Events {
                             .map(|group| (group, self.open.len())),
                     );
                     let core_type = cpu.map(|cpu| machine.core_type_of(cpu));
-                    self.open.push(Open { handle, event: index, core_type, tid });
+                    let is_clock = chosen.event.is_clock;
+                    self.open.push(Open { handle, event: index, is_clock, core_type, tid });
                 }
             }
         }
