@@ -101,6 +101,8 @@ impl Collector {
         let Plan { machine, target, detail, .. } = plan;
         let unsampled = vec![Unsampled::new(machine.core_types.len()); chosen.len()];
         let mut events = Events::new(chosen, loaded.samplers, target.cpus);
+        let kernel_bytes = (loaded.logs.map_bytes + side_band.kernel_bytes()) as u64;
+        let mut tracker = Tracker::new(side_band);
         let mut attacher = Attacher::default();
         let drained_at = process::now();
         profile.started = Some(SystemTime::now());
@@ -108,7 +110,8 @@ impl Collector {
             Scope::Machine => events.attach(&machine, Subject::Everyone, Reach::Alone)?,
             Scope::Command => events.attach(&machine, Subject::Thread(0), Reach::Command)?,
             Scope::Tasks { pids, tids } => {
-                attacher = Attacher::start(&mut events, &machine, pids, tids)?
+                attacher = Attacher::start(&mut events, &machine, pids, tids)?;
+                pids.iter().for_each(|&pid| tracker.meet(pid));
             }
             Scope::Cgroups(_) => {
                 cgroups.iter().try_for_each(|folder| {
@@ -116,7 +119,6 @@ impl Collector {
                 })?;
             }
         }
-        let kernel_bytes = (loaded.logs.map_bytes + side_band.kernel_bytes()) as u64;
         let are_kernel_names_hidden = loaded.kernel.is_none();
         let kernel = loaded.kernel.unwrap_or_else(|| Code::nameless(CodeInfo::kernel(KERNEL)));
         let collector = Self {
@@ -125,7 +127,7 @@ impl Collector {
             machine,
             events,
             logs: loaded.logs,
-            reader: Reader::new(Tracker::new(side_band), kernel, detail),
+            reader: Reader::new(tracker, kernel, detail),
             attacher,
             watch: Watch::start(target.scope, target.command, target.duration)?,
             pacing: Pacing::default(),

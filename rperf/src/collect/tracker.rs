@@ -48,6 +48,12 @@ impl Tracker {
         }
     }
 
+    /// Reads a target's mappings at once: one that sleeps now may wake, work and exit between drains.
+    pub fn meet(&mut self, pid: u32) {
+        let now = process::now();
+        self.look(Sighting { pid, tid: pid, image: 0, span: Span { first: now, last: now } });
+    }
+
     /// Learns all that may be needed about a sampled process, while it still exists.
     pub fn secure(&mut self, seen: Sighting) {
         if !self.image(seen).is_complete {
