@@ -29,31 +29,48 @@ impl From<&Metadata> for Stamp {
 pub struct Contents {
     /// The file, and how it was when it was opened.
     file: Option<(File, Stamp)>,
-    copy: Option<Vec<u8>>,
+    /// The offset and bytes of each part that is held in memory.
+    copies: Vec<(u64, Vec<u8>)>,
 }
 
 impl From<Vec<u8>> for Contents {
     fn from(bytes: Vec<u8>) -> Self {
-        Self { file: None, copy: Some(bytes) }
+        Self { file: None, copies: vec![(0, bytes)] }
     }
 }
 
 impl Contents {
-    /// A small file that was written lately is copied: it may well be overwritten again.
+    /// A small file that was written lately is copied whole.
     pub fn new(file: File) -> io::Result<Self> {
         const SMALL: u64 = 256 * 1024;
-        const LATELY: Duration = Duration::from_secs(600);
         let metadata = file.metadata()?;
-        let mut contents = Self { file: Some((file, Stamp::from(&metadata))), copy: None };
-        if metadata.len() <= SMALL && change_time(&metadata).elapsed().unwrap_or_default() < LATELY
-        {
-            contents.copy = contents.read(0, metadata.len());
+        let mut contents = Self { file: Some((file, Stamp::from(&metadata))), copies: Vec::new() };
+        if metadata.len() <= SMALL {
+            contents.keep_if_recent(0, metadata.len());
         }
         Ok(contents)
     }
 
+    /// Copies a part of a file that was written lately: it may well be overwritten again.
+    pub fn keep_if_recent(&mut self, offset: u64, length: u64) {
+        const LATELY: Duration = Duration::from_secs(600);
+        let is_recent =
+            |metadata: Metadata| change_time(&metadata).elapsed().unwrap_or_default() < LATELY;
+        if self.copied(offset, length).is_none()
+            && self.file.as_ref().is_some_and(|(file, _)| file.metadata().is_ok_and(is_recent))
+        {
+            self.copies.extend(self.read(offset, length).map(|bytes| (offset, bytes)));
+        }
+    }
+
+    fn copied(&self, offset: u64, length: u64) -> Option<&[u8]> {
+        self.copies.iter().find_map(|(start, bytes)| {
+            bytes.get(offset.checked_sub(*start)? as usize..)?.get(..length as usize)
+        })
+    }
+
     pub fn size(&self) -> u64 {
-        let copied = || self.copy.as_ref().map_or(0, |bytes| bytes.len() as u64);
+        let copied = || self.copies.first().map_or(0, |(_, bytes)| bytes.len() as u64);
         self.file.as_ref().map_or_else(copied, |(_, stamp)| stamp.size)
     }
 
@@ -71,11 +88,9 @@ impl Contents {
 
     /// Gives nothing once the file has changed: no name is better than another program's.
     pub fn read(&self, offset: u64, length: u64) -> Option<Vec<u8>> {
-        let end = offset
-            .checked_add(length)
-            .filter(|&end| end <= self.size() && length <= MAX_READ_BYTES)?;
-        if let Some(copy) = &self.copy {
-            return Some(copy[offset as usize..end as usize].to_vec());
+        offset.checked_add(length).filter(|&end| end <= self.size() && length <= MAX_READ_BYTES)?;
+        if let Some(copy) = self.copied(offset, length) {
+            return Some(copy.to_vec());
         }
         let mut bytes = vec![0; length as usize];
         self.file.as_ref()?.0.read_exact_at(&mut bytes, offset).ok()?;

@@ -11,6 +11,7 @@ use super::Contents;
 
 const MAX_NOTE_BYTES: u64 = 64 * 1024;
 const MAX_SECTION_NAME_BYTES: u64 = 1 << 20;
+const MAX_KEPT_SYMBOL_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Section {
@@ -112,7 +113,20 @@ impl Elf {
         });
         drop(notes);
         elf.build_id = found.unwrap_or_default();
+        elf.keep_symbols();
         Some(elf)
+    }
+
+    /// Names are read when samples are drained, by when a fresh build may have been copied over.
+    fn keep_symbols(&mut self) -> Option<()> {
+        let table = self.section_of_kind(elf::SHT_SYMTAB)?;
+        let names = self.sections.get(table.link as usize)?;
+        if table.size.saturating_add(names.size) <= MAX_KEPT_SYMBOL_BYTES {
+            for (offset, size) in [table, names].map(|section| (section.offset, section.size)) {
+                self.contents.keep_if_recent(offset, size);
+            }
+        }
+        Some(())
     }
 
     /// The section of this name, if the file holds its bytes.
