@@ -33,8 +33,26 @@ pub fn write(
         tables: tables.iter().map(|table| Sheet { profile, options, table }).collect(),
         collector: overhead,
     };
-    serde_json::to_writer(&mut *out, &document)?;
+    document.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, TerminalSafe))?;
     writeln!(out)
+}
+
+/// Also escapes DEL and the C1 controls, which JSON allows in a string and a terminal obeys.
+struct TerminalSafe;
+
+impl serde_json::ser::Formatter for TerminalSafe {
+    fn write_string_fragment<W: Write + ?Sized>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        let mut written = 0;
+        for (at, control) in text.char_indices().filter(|(_, letter)| letter.is_control()) {
+            write!(out, "{}\\u{:04x}", &text[written..at], u32::from(control))?;
+            written = at + control.len_utf8();
+        }
+        out.write_all(&text.as_bytes()[written..])
+    }
 }
 
 /// Serialises what an iterator yields without collecting it, in its order.
