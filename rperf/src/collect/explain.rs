@@ -91,6 +91,13 @@ pub fn event(name: &str, error: &io::Error) -> Error {
     anyhow!("cannot open the event {name}: {cause}")
 }
 
+/// Older kernels pass the controller on only once the root's `cgroup.subtree_control` has changed.
+pub fn cgroup_without_events() -> Error {
+    anyhow!(
+        "this cgroup lacks the perf_event controller; enable any controller, such as +pids, in the root's cgroup.subtree_control"
+    )
+}
+
 pub fn hidden_kernel_names() -> String {
     match sysctl("kptr_restrict") {
         Some(2) => {

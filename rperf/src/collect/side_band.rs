@@ -67,8 +67,15 @@ impl SideBand {
                 .for_each(|set| set(&mut attr, 1));
         }
         let open = |cpu| {
-            let event = PerfEvent::open(&attr, subject, Some(cpu), None)
-                .map_err(|error| explain::event("dummy", &error))?;
+            let event =
+                PerfEvent::open(&attr, subject, Some(cpu), None).map_err(|error| {
+                    match (subject, error.kind()) {
+                        (Subject::Cgroup(_), std::io::ErrorKind::NotFound) => {
+                            explain::cgroup_without_events()
+                        }
+                        _ => explain::event("dummy", &error),
+                    }
+                })?;
             let ring = PerfRing::new(event, ring_bytes).map_err(|error| {
                 anyhow!("cannot map a perf ring: {error}; raise `ulimit -l` by {} KiB a CPU, or grant CAP_IPC_LOCK", ring_bytes / 1024 + 4)
             })?;
