@@ -17,6 +17,8 @@ fn main() -> ExitCode {
         workload::run(steps);
         return ExitCode::SUCCESS;
     }
+    // The summary has each failure's message, but not its place.
+    std::panic::set_hook(Box::new(|panic| eprint!("at {} ", panic.location().unwrap())));
     // Tests pin themselves to CPUs and, in a guest, change the whole machine.
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
     libtest_mimic::run(&arguments, topics::all()).exit_code()

@@ -1,6 +1,7 @@
 //! The first process of a QEMU guest: prepares the machine, runs the tests and prints a verdict.
 
 use std::fs::{self, File};
+use std::io::Read;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -38,6 +39,10 @@ fn prepare() -> Result<()> {
     }
     // A slow emulated interrupt makes the kernel lower the sample rate in the middle of a test.
     fs::write("/proc/sys/kernel/perf_cpu_time_max_percent", "100")?;
+    // As any init does. Until then, older kernels give new cgroups no perf_event controller.
+    fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+pids")?;
+    // The first reader may have to gather entropy, which no test should pay for.
+    File::open("/dev/random")?.read_exact(&mut [0])?;
     println!("Linux {}", rustix::system::uname().version().to_string_lossy());
     Ok(())
 }

@@ -11,6 +11,7 @@ use super::{Output, assert_near};
 #[derive(Deserialize)]
 pub struct Document {
     version: u32,
+    notes: Vec<String>,
     pub tables: Vec<Table>,
     pub collector: Collector,
 }
@@ -79,6 +80,11 @@ impl Profile {
             }
         }
         Self { documents, output }
+    }
+
+    /// What the header says about the run.
+    pub fn notes(&self) -> String {
+        self.documents[self.documents.len() - 1].notes.join("\n")
     }
 
     pub fn tables(&self) -> impl Iterator<Item = &Table> {

@@ -65,7 +65,7 @@ fn hidden_kernel_addresses_count_in_one_row_with_the_reason() {
     assert_eq!(kernel.names("sym").len(), 1, "{profile}");
     profile.assert_time(kernel, 200.0);
     profile.assert_time(profile.sym("spin_first"), 100.0);
-    assert!(profile.output.stderr.contains("kptr_restrict"), "{profile}");
+    assert!(profile.notes().contains("kptr_restrict"), "{profile}");
     let doctor = rperf("doctor");
     assert!(doctor.stdout.contains("kptr_restrict"), "{doctor}");
 }

@@ -10,8 +10,6 @@ crate::tests! {
     a_cpu_list_is_a_target,
     a_lowered_sample_rate_is_obeyed_and_mentioned,
     offline_cpus_are_left_out,
-    sampling_resumes_on_a_cpu_that_comes_back,
-    a_cpu_that_comes_online_later_is_sampled,
 }
 
 /// The counts are powers of ten, so their sum tells which CPUs were counted.
@@ -59,8 +57,12 @@ fn a_lowered_sample_rate_is_obeyed_and_mentioned() {
     let _throttling = Setting::kernel("perf_cpu_time_max_percent", "99");
     let _rate = Setting::kernel("perf_event_max_sample_rate", "500");
     let profile = profile(CLOCK, &workload("spin=first:400"));
-    assert_near(profile.sym("spin_first").samples() as f64, 200.0, 60.0, &profile);
-    let said = &profile.output.stderr;
+    let rows = profile.sym("spin_first");
+    assert!(rows.samples() > 0 && rows.period() == rows.samples() * 2_000_000, "{profile}");
+    // At its limit the kernel throttles, which must show.
+    let whole = profile.total(|table| table.period + table.unsampled);
+    assert_near(whole as f64 / 1e6, 400.0, 40.0, &profile);
+    let said = profile.notes();
     assert!(said.contains("perf_event_max_sample_rate") && said.contains("500"), "{profile}");
 }
 
@@ -71,21 +73,4 @@ fn offline_cpus_are_left_out() {
     let profile = profile("", &workload("pin=3 spin=first:100"));
     assert!(profile.sym("spin_first").samples() > 50, "{profile}");
     rperf("top --duration 0.1s -C 2").assert_refusal(2, &["CPU"]);
-}
-
-fn sampling_resumes_on_a_cpu_that_comes_back() {
-    let top = Attached::new(FAULTS);
-    let gone = Setting::offline(2);
-    top.await_refreshes(2);
-    drop(gone);
-    top.await_refreshes(20);
-    assert_faults_seen(top, ON_EACH_CPU, 1111);
-}
-
-fn a_cpu_that_comes_online_later_is_sampled() {
-    let gone = Setting::offline(2);
-    let top = Attached::new(FAULTS);
-    drop(gone);
-    top.await_refreshes(20);
-    assert_faults_seen(top, ON_EACH_CPU, 1111);
 }

@@ -52,7 +52,7 @@ fn a_row_has_a_field_for_each_sort_key() {
     };
     assert_eq!(keys_of(""), ["dso", "sym"]);
     assert_eq!(keys_of("--sort Comm,cpu,tgid"), ["comm", "cpu", "tgid"]);
-    assert_eq!(keys_of("-s symbol,tid"), ["pid", "sym"]);
+    assert_eq!(keys_of("-s symbol,tid"), ["sym", "tid"]);
 }
 
 fn a_hierarchy_nests_one_key_under_another() {

@@ -28,6 +28,9 @@ pub fn command(shell: &Shell, guest: &Guest, kernel: &Kernel, initramfs: &Path) 
         qemu.arg("-L").arg(root.join(firmware));
     }
     qemu.args("-nodefaults -display none -serial stdio -no-reboot -m 1024".split(' '));
+    // Each instruction takes 2^shift ns of the guest's time, whatever the load on this machine.
+    // The emulated PMUs count only in this mode.
+    qemu.args(["-icount", "shift=2,sleep=off"]);
     qemu.args(arch.qemu_arguments.split(' ')).args(["-smp", &guest.cpus.to_string()]);
     qemu.arg("-kernel").arg(&kernel.image).arg("-initrd").arg(initramfs);
     let words = "quiet panic=-1 oops=panic cryptomgr.notests";

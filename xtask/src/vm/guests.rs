@@ -42,9 +42,7 @@ const ARM64: Arch = Arch {
     gnu: "aarch64-linux-gnu",
     qemu_package: "qemu-system-arm",
     qemu: "qemu-system-aarch64",
-    // The emulated PMU counts instructions only under -icount. Each takes 2^shift ns of the
-    // guest's time, so a larger shift gets through a workload's CPU time sooner.
-    qemu_arguments: "-M virt,gic-version=3 -cpu cortex-a72 -icount shift=2,sleep=off",
+    qemu_arguments: "-M virt,gic-version=3 -cpu cortex-a72",
     console: "ttyAMA0",
 };
 
