@@ -9,6 +9,7 @@ use foldhash::{HashMap, HashSet};
 use rperf_common::fold_log::{Record, Records};
 
 use super::events::{Events, Reach};
+use super::tracker::Tracker;
 use super::{explain, procfs};
 use crate::machine::Machine;
 use crate::sys::perf::Subject;
@@ -35,6 +36,7 @@ impl Attacher {
     pub fn start(
         events: &mut Events,
         machine: &Machine,
+        tracker: &mut Tracker,
         pids: &[u32],
         tids: &[u32],
     ) -> Result<Self> {
@@ -52,7 +54,7 @@ impl Attacher {
         }
         let mut attacher = Self::default();
         let family = if pids.is_empty() { Vec::new() } else { procfs::with_descendants(pids) };
-        let threads: Vec<u32> = family.into_iter().flat_map(procfs::threads).collect();
+        let threads: Vec<u32> = family.iter().copied().flat_map(procfs::threads).collect();
         let needed =
             (threads.len() + tids.len()) * events.descriptors_each() + machine.online.len() + 32;
         if needed as u64 > process::file_limit() {
@@ -62,6 +64,8 @@ impl Attacher {
             .into_iter()
             .try_for_each(|tid| attacher.attach(events, machine, tid, Reach::Descendants))?;
         tids.iter().try_for_each(|&tid| attacher.attach(events, machine, tid, Reach::Alone))?;
+        let owners = tids.iter().filter_map(|tid| procfs::status_field(tid, "Tgid")?.parse().ok());
+        family.into_iter().chain(owners).for_each(|pid| tracker.meet(pid));
         attacher.started = process::now();
         Ok(attacher)
     }

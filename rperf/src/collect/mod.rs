@@ -110,8 +110,7 @@ impl Collector {
             Scope::Machine => events.attach(&machine, Subject::Everyone, Reach::Alone)?,
             Scope::Command => events.attach(&machine, Subject::Thread(0), Reach::Command)?,
             Scope::Tasks { pids, tids } => {
-                attacher = Attacher::start(&mut events, &machine, pids, tids)?;
-                pids.iter().for_each(|&pid| tracker.meet(pid));
+                attacher = Attacher::start(&mut events, &machine, &mut tracker, pids, tids)?;
             }
             Scope::Cgroups(_) => {
                 cgroups.iter().try_for_each(|folder| {
