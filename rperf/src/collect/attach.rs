@@ -4,6 +4,8 @@
 //! whether a child that appears just after the attach has them. Such a child is attached to as
 //! well. If its samples then arrive through two events, the newer one is closed.
 
+use std::collections::hash_map::Entry;
+
 use anyhow::{Result, ensure};
 use foldhash::{HashMap, HashSet};
 use rperf_common::fold_log::{Record, Records};
@@ -77,11 +79,11 @@ impl Attacher {
         tid: u32,
         reach: Reach,
     ) -> Result<()> {
-        if !self.threads.contains_key(&tid) {
+        if let Entry::Vacant(entry) = self.threads.entry(tid) {
             events.attach(machine, Subject::Thread(tid), reach)?;
             // The children of a single thread are never wanted.
             let at = if reach == Reach::Alone { 0 } else { process::now() };
-            self.threads.insert(tid, Attached { at, has_forked_since: reach == Reach::Alone });
+            entry.insert(Attached { at, has_forked_since: reach == Reach::Alone });
         }
         Ok(())
     }

@@ -27,8 +27,8 @@ pub fn lines(app: &App, profile: &Profile, width: usize) -> Vec<Line<'static>> {
     let cautions = profile
         .notes
         .iter()
-        .cloned()
         .take(4)
+        .cloned()
         .chain(sheet.into_iter().flat_map(|sheet| sheet.cautions()));
     lines.extend(
         cautions.map(|caution| Line::styled(format!(" {}", printable(&caution)), theme::caution())),
