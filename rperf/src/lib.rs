@@ -6,6 +6,7 @@ pub mod error;
 pub mod machine;
 pub mod normalise;
 pub mod output;
+pub mod perfdata;
 pub mod profile;
 pub mod symbols;
 pub mod sys;
