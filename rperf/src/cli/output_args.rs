@@ -1,11 +1,13 @@
 //! The flags that say in which form a profile is shown.
 
 use std::io::{self, BufWriter, IsTerminal, Write};
+use std::path::PathBuf;
 
 use anyhow::Result;
 
+use crate::output::file::Destination;
 use crate::output::{json, text};
-use crate::profile::{Overhead, Profile};
+use crate::profile::{Detail, Overhead, Precision, Profile};
 use crate::view::Options;
 
 const TEXT_NAME_WIDTH: usize = 160;
@@ -22,6 +24,12 @@ pub struct OutputArgs {
     /// One JSON document a line
     #[arg(long, group = "form")]
     json: bool,
+    /// One line for each stack: comm;root;...;leaf PERIOD
+    #[arg(long, group = "form")]
+    folded: bool,
+    /// Write a flame graph, an SVG file with zoom and search
+    #[arg(long, value_name = "FILE")]
+    flamegraph: Option<PathBuf>,
     /// Never shorten names in text
     #[arg(long)]
     full_names: bool,
@@ -31,12 +39,55 @@ impl OutputArgs {
     pub fn is_interactive(&self) -> bool {
         let has_screen = io::stdout().is_terminal()
             && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
-        has_screen && !self.stdio && !self.json && (self.tui || io::stdin().is_terminal())
+        let wants_text = self.stdio || self.is_for_scripts();
+        has_screen
+            && !wants_text
+            && (self.tui || (io::stdin().is_terminal() && !self.writes_files()))
     }
 
     /// Whether a program will parse standard output, so that nothing else may be written there.
     pub fn is_for_scripts(&self) -> bool {
-        self.json
+        self.json || self.folded || self.writes_file_to_stdout()
+    }
+
+    /// What a source must keep for the chosen outputs.
+    pub fn detail(&self, options: &Options) -> Detail {
+        if self.is_interactive() {
+            return Detail::EVERYTHING;
+        }
+        let mut detail = options.detail();
+        let shows_graphs = options.call_graph.is_some() && !self.json;
+        if self.folded || self.flamegraph.is_some() || shows_graphs {
+            detail.precision = detail.precision.max(Precision::Function);
+            detail.stacks = true;
+        }
+        detail
+    }
+
+    fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.flamegraph.iter()
+    }
+
+    pub fn writes_files(&self) -> bool {
+        self.files().next().is_some()
+    }
+
+    fn writes_file_to_stdout(&self) -> bool {
+        self.files().any(|path| path == "-")
+    }
+
+    /// Fails if a file cannot be written, so that no run is wasted.
+    pub fn check(&self) -> Result<()> {
+        self.files().try_for_each(|path| Destination::check(path).map(drop))
+    }
+
+    /// Call once, at the end of a run.
+    pub fn write_files(&self, profile: &Profile, options: &Options) -> Result<()> {
+        if let Some(path) = &self.flamegraph {
+            let _ = (profile, options);
+            anyhow::bail!("cannot write {}: flame graphs are not built yet", path.display());
+        }
+        Ok(())
     }
 
     pub fn print(
@@ -45,6 +96,9 @@ impl OutputArgs {
         options: &Options,
         overhead: Option<&Overhead>,
     ) -> Result<()> {
+        if self.writes_file_to_stdout() {
+            return Ok(());
+        }
         let mut out = BufWriter::with_capacity(64 * 1024, io::stdout().lock());
         if self.json {
             json::write(&mut out, profile, options, overhead)?;

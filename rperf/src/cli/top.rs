@@ -14,7 +14,7 @@ use super::target_args::TargetArgs;
 use super::view_args::{ViewArgs, warn_if_nothing_to_merge};
 use super::{parse, warn};
 use crate::collect::Collector;
-use crate::profile::{Detail, Overhead, Profile};
+use crate::profile::{Overhead, Profile};
 use crate::sys::process;
 use crate::tui::{self, Aging};
 use crate::view::Options;
@@ -52,7 +52,8 @@ pub async fn run(args: Args) -> Result<u8> {
     options.filter.hide_kernel = args.hide_kernel_symbols;
     options.filter.hide_user = args.hide_user_symbols;
     let is_interactive = args.output.is_interactive();
-    let detail = if is_interactive { Detail::EVERYTHING } else { options.detail() };
+    args.output.check()?;
+    let detail = args.output.detail(&options);
     let mut plan = args.sampling.plan(|machine| args.target.target(machine), detail)?;
     let mut held_output = None;
     match &mut plan.target.command {
@@ -65,18 +66,26 @@ pub async fn run(args: Args) -> Result<u8> {
     warn_if_nothing_to_merge(&options, &profile);
 
     let shown = if is_interactive {
-        let aging = if args.zero {
-            Aging::Zero
-        } else if args.no_decay {
+        let aging = if args.no_decay || args.output.writes_files() {
             Aging::None
+        } else if args.zero {
+            Aging::Zero
         } else {
             Aging::Decay
         };
         let live = tui::Live { feed: &mut collector, delay: args.delay, aging };
-        tui::run(&mut profile, options, args.target.describe(), Some(live), interrupts.next()).await
+        let save = |_: &Profile| anyhow::bail!("this rperf cannot save profiles");
+        let subject = args.target.describe();
+        tui::run(&mut profile, options.clone(), subject, Some(live), &save, interrupts.next()).await
     } else {
-        print(&args, &mut collector, &mut profile, options, &mut interrupts).await
+        print(&args, &mut collector, &mut profile, options.clone(), &mut interrupts).await
     };
+    let shown = shown.and_then(|()| {
+        if is_interactive && args.output.writes_files() {
+            collector.stop(&mut profile)?;
+        }
+        args.output.write_files(&profile, &options)
+    });
     collector.end_command().await;
     if let Some(mut held) = held_output {
         held.rewind()?;
@@ -93,7 +102,8 @@ async fn print(
     mut options: Options,
     interrupts: &mut Interrupts,
 ) -> Result<()> {
-    let is_periodic = args.target.duration.is_none() && !args.target.has_command();
+    let is_periodic =
+        args.target.duration.is_none() && !args.target.has_command() && !args.output.writes_files();
     if is_periodic && !args.output.is_for_scripts() && options.max_rows.is_none() {
         const HEADING_LINES: usize = 9;
         let height =

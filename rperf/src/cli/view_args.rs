@@ -4,7 +4,8 @@ use anyhow::Result;
 
 use super::parse;
 use crate::profile::Profile;
-use crate::view::{self, Condition, Filter, Key, Options, keys};
+use crate::usage;
+use crate::view::{self, CallGraph, Condition, Filter, Key, Options, Order, keys};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Percentage {
@@ -93,6 +94,7 @@ impl ViewArgs {
             merge: self.hybrid_merge,
             hierarchy: self.hierarchy,
             children: !self.no_children,
+            call_graph: Some(CallGraph::default()),
             relative: self.percentage == Percentage::Relative,
             percent_limit: self.percent_limit,
             max_rows: self.entries,
@@ -100,6 +102,32 @@ impl ViewArgs {
             show_period: self.show_total_period,
         })
     }
+}
+
+/// The value of perf report's `-g`, such as `none` or `graph,0.5,caller`.
+pub fn call_graph(text: &str) -> Result<Option<CallGraph>> {
+    const FORM: &str = "give none, or any of graph,THRESHOLD,caller|callee";
+    let (mut graph, mut has_threshold) = (CallGraph::default(), false);
+    for word in text.to_lowercase().split(',').map(str::trim) {
+        match word {
+            "none" => return Ok(None),
+            "" | "graph" | "function" | "percent" => {}
+            "caller" => graph.order = Some(Order::Caller),
+            "callee" => graph.order = Some(Order::Callee),
+            "folded" => return Err(usage!("rperf has no '-g folded'; use --folded")),
+            "flat" | "fractal" | "address" | "srcline" | "branch" | "period" | "count" => {
+                return Err(usage!("rperf has no '-g {word}'; {FORM}"));
+            }
+            _ => match parse::percentage(word) {
+                Ok(_) if has_threshold => {
+                    return Err(usage!("rperf's -g has no print limit ('{word}'); {FORM}"));
+                }
+                Ok(threshold) => (graph.threshold, has_threshold) = (threshold, true),
+                Err(_) => return Err(usage!("'{word}' is not a part of -g; {FORM}")),
+            },
+        }
+    }
+    Ok(Some(graph))
 }
 
 pub fn warn_if_nothing_to_merge(options: &Options, profile: &Profile) {

@@ -1,6 +1,7 @@
 //! Views as text and as documents.
 
 pub mod columns;
+pub mod file;
 pub mod json;
 pub mod names;
 pub mod summary;

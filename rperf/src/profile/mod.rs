@@ -25,6 +25,8 @@ pub use self::table::{Id, Table};
 
 /// What perf calls a file or function that it cannot name.
 pub const UNKNOWN: &str = "[unknown]";
+/// The function of the outermost frame of a stack that was cut short.
+pub const CUT: &str = "[cut]";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Count {

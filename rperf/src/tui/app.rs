@@ -179,7 +179,12 @@ impl App {
                 self.relist(profile);
             }
             Action::Samples => self.options.show_samples ^= true,
-            Action::Freeze | Action::Zero | Action::Quit | Action::Suspend | Action::Redraw => {
+            Action::Freeze
+            | Action::Zero
+            | Action::Save
+            | Action::Quit
+            | Action::Suspend
+            | Action::Redraw => {
                 return Some(action);
             }
         }

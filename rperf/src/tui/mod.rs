@@ -51,7 +51,11 @@ pub struct Live<'a, F> {
     pub aging: Aging,
 }
 
+/// Saves a profile, and says where.
+pub type Save<'a> = &'a dyn Fn(&Profile) -> Result<String>;
+
 struct Session<'a, F> {
+    save: Save<'a>,
     app: App,
     screen: Screen,
     profile: &'a mut Profile,
@@ -63,18 +67,44 @@ struct Session<'a, F> {
     next_refresh: Instant,
 }
 
+/// The feed of a finished profile.
+enum NoFeed {}
+
+impl Feed for NoFeed {
+    async fn run(&mut self, _: &mut Profile) -> Result<String> {
+        match *self {}
+    }
+
+    fn update(&mut self, _: &mut Profile) -> Result<(Overhead, u64)> {
+        match *self {}
+    }
+}
+
+/// [`run`] for a finished profile.
+pub async fn browse(
+    profile: &mut Profile,
+    options: Options,
+    subject: String,
+    save: Save<'_>,
+    interrupt: impl Future<Output = ()>,
+) -> Result<()> {
+    run::<NoFeed>(profile, options, subject, None, save, interrupt).await
+}
+
 /// Shows `profile` until the user quits or `interrupt` completes.
 pub async fn run<'a, F: Feed>(
     profile: &'a mut Profile,
     options: Options,
     subject: String,
     live: Option<Live<'a, F>>,
+    save: Save<'a>,
     interrupt: impl Future<Output = ()>,
 ) -> Result<()> {
     let mut session = Session {
         app: App::new(options, Status::new(subject, live.is_some())),
         screen: Screen::take().context("cannot use the terminal; try --stdio")?,
         profile,
+        save,
         snapshot: None,
         live,
         delay: FIRST_DELAY / 2,
@@ -155,6 +185,10 @@ impl<F: Feed> Session<'_, F> {
         };
         match action {
             Some(Action::Quit) => return Ok(false),
+            Some(Action::Save) => {
+                self.app.message =
+                    Some((self.save)(shown).unwrap_or_else(|error| format!("{error:#}")))
+            }
             Some(Action::Suspend) => self.screen.suspend()?,
             Some(Action::Redraw) => self.screen.invalidate()?,
             Some(Action::Freeze) if self.app.status.is_live => {

@@ -1,6 +1,7 @@
 //! Tables of a profile. A view is a pure function of a profile and its options, so sorting,
 //! filtering and merging core types lose nothing and are the same in every command.
 
+pub mod call_graph;
 mod filter;
 mod group;
 pub mod hierarchy;
@@ -9,6 +10,7 @@ mod row;
 #[cfg(test)]
 mod tests;
 
+pub use self::call_graph::{CallGraph, Order};
 pub use self::filter::{Condition, Filter};
 use self::group::Grouped;
 use self::keys::Needs;
@@ -28,6 +30,8 @@ pub struct Options {
     pub hierarchy: bool,
     /// Count callees into their callers, where there are stacks.
     pub children: bool,
+    /// What is shown under each row, where there are stacks.
+    pub call_graph: Option<CallGraph>,
     /// Shares are of the samples that pass the filter, not of all.
     pub relative: bool,
     /// Leave out rows below this percentage.
@@ -48,7 +52,7 @@ impl Options {
             threads: needs(Needs::Threads),
             cpus: needs(Needs::Cpus),
             cgroups: needs(Needs::Cgroups),
-            stacks: self.children,
+            stacks: self.children || self.call_graph.is_some(),
         }
     }
 
