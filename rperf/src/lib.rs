@@ -7,6 +7,7 @@ pub mod machine;
 pub mod normalise;
 pub mod output;
 pub mod perfdata;
+pub mod pprof;
 pub mod profile;
 pub mod symbols;
 pub mod sys;

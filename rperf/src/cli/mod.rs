@@ -1,9 +1,12 @@
 //! The command line: a file for each command, and one for each group of flags that they share.
 
 mod doctor;
+mod input_args;
 mod list;
 mod output_args;
 mod parse;
+mod record;
+mod report;
 mod sampling_args;
 mod signals;
 mod target_args;
@@ -36,6 +39,12 @@ enum Command {
     /// Show a live profile of the machine, a process, a cgroup or a command
     #[command(args_override_self = true)]
     Top(Box<top::Args>),
+    /// Write a profile to a small, portable file
+    #[command(args_override_self = true)]
+    Record(Box<record::Args>),
+    /// Show rperf's files, other pprof profiles or perf.data
+    #[command(args_override_self = true)]
+    Report(Box<report::Args>),
     /// List this machine's events and core types
     List(list::Args),
     /// Check what works on this machine, and say how to fix what does not
@@ -56,6 +65,8 @@ pub fn main() -> ExitCode {
 fn run(cli: Cli) -> Result<u8> {
     match cli.command {
         Command::Top(args) => block_on(top::run(*args)),
+        Command::Record(args) => block_on(record::run(*args)),
+        Command::Report(args) => report::run(*args),
         Command::List(args) => {
             list::run(args, &this_machine()?, &mut io::stdout().lock()).map(|()| 0)
         }

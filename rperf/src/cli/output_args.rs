@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use super::record::ProfileFile;
 use crate::output::file::Destination;
 use crate::output::{json, text};
 use crate::profile::{Detail, Overhead, Precision, Profile};
@@ -30,6 +31,9 @@ pub struct OutputArgs {
     /// Write a flame graph, an SVG file with zoom and search
     #[arg(long, value_name = "FILE")]
     flamegraph: Option<PathBuf>,
+    /// Write the profile as `rperf record` does
+    #[arg(long, value_name = "FILE")]
+    pprof: Option<PathBuf>,
     /// Never shorten names in text
     #[arg(long)]
     full_names: bool,
@@ -52,7 +56,7 @@ impl OutputArgs {
 
     /// What a source must keep for the chosen outputs.
     pub fn detail(&self, options: &Options) -> Detail {
-        if self.is_interactive() {
+        if self.is_interactive() || self.pprof.is_some() {
             return Detail::EVERYTHING;
         }
         let mut detail = options.detail();
@@ -65,7 +69,7 @@ impl OutputArgs {
     }
 
     fn files(&self) -> impl Iterator<Item = &PathBuf> {
-        self.flamegraph.iter()
+        self.flamegraph.iter().chain(&self.pprof)
     }
 
     pub fn writes_files(&self) -> bool {
@@ -83,6 +87,9 @@ impl OutputArgs {
 
     /// Call once, at the end of a run.
     pub fn write_files(&self, profile: &Profile, options: &Options) -> Result<()> {
+        if let Some(path) = &self.pprof {
+            super::warn(&ProfileFile::check(path)?.save(profile)?);
+        }
         if let Some(path) = &self.flamegraph {
             let _ = (profile, options);
             anyhow::bail!("cannot write {}: flame graphs are not built yet", path.display());

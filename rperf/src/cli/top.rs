@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::output_args::OutputArgs;
+use super::record::save_here;
 use super::sampling_args::SamplingArgs;
 use super::signals::Interrupts;
 use super::target_args::TargetArgs;
@@ -74,9 +75,9 @@ pub async fn run(args: Args) -> Result<u8> {
             Aging::Decay
         };
         let live = tui::Live { feed: &mut collector, delay: args.delay, aging };
-        let save = |_: &Profile| anyhow::bail!("this rperf cannot save profiles");
         let subject = args.target.describe();
-        tui::run(&mut profile, options.clone(), subject, Some(live), &save, interrupts.next()).await
+        tui::run(&mut profile, options.clone(), subject, Some(live), &save_here, interrupts.next())
+            .await
     } else {
         print(&args, &mut collector, &mut profile, options.clone(), &mut interrupts).await
     };

@@ -1,0 +1,194 @@
+//! The flags that say which files to read, and the reading of them.
+
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::{self, IsTerminal, Read};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::record::DEFAULT_FILE;
+use super::warn;
+use crate::profile::{Detail, Profile};
+use crate::{perfdata, pprof};
+
+const STANDARD_INPUT: &str = "-";
+/// Enough to tell the kinds of file apart.
+const MAGIC_BYTES: u64 = 8;
+const MAX_PPROF_BYTES: u64 = 1 << 30;
+/// A read that is quicker than this shows no progress bar.
+const PATIENCE: Duration = Duration::from_millis(300);
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Input")]
+pub struct InputArgs {
+    /// Look for the recorded programs and their symbols below this folder
+    #[arg(long, value_name = "DIR")]
+    symfs: Option<PathBuf>,
+}
+
+/// The files that were named, or else the default one.
+pub fn or_default(paths: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+    if !paths.is_empty() {
+        return Ok(paths);
+    }
+    let found =
+        [DEFAULT_FILE, "perf.data"].into_iter().map(PathBuf::from).find(|path| path.exists());
+    Ok(vec![found.with_context(|| format!("there is no {DEFAULT_FILE} or perf.data here; name a file, or make one with `rperf record`"))?])
+}
+
+pub fn describe(paths: &[PathBuf]) -> String {
+    match paths {
+        [only] => name(only),
+        [first, second] => format!("{} + {}", name(first), name(second)),
+        _ => format!("{} + {} more", name(&paths[0]), paths.len() - 1),
+    }
+}
+
+fn name(path: &Path) -> String {
+    if path == Path::new(STANDARD_INPUT) {
+        "standard input".to_owned()
+    } else {
+        path.display().to_string()
+    }
+}
+
+impl InputArgs {
+    /// The sum of these files and of the profiles in these folders.
+    pub fn load(&self, paths: &[PathBuf], detail: Detail) -> Result<Profile> {
+        if let Some(symfs) = &self.symfs {
+            ensure!(symfs.is_dir(), "--symfs {} is not a folder", symfs.display());
+        }
+        let mut files = Vec::new();
+        for path in paths {
+            match path.is_dir() {
+                true => files.extend(profiles_in(path)?.into_iter().map(|file| (file, true))),
+                false => files.push((path.clone(), false)),
+            }
+        }
+        let size = |path: &Path| path.metadata().map_or(0, |file| file.len());
+        let reader = Reader::new(self, detail, files.iter().map(|(path, _)| size(path)).sum());
+        let (mut sum, mut done) = (None::<Profile>, 0);
+        for (path, is_in_folder) in &files {
+            match (
+                reader.read(path, done).with_context(|| format!("cannot read {}", name(path))),
+                &mut sum,
+            ) {
+                (Ok(profile), Some(sum)) => sum.merge(&profile),
+                (Ok(profile), None) => sum = Some(profile),
+                // One bad file must not hide the rest of a folder.
+                (Err(error), _) if *is_in_folder => reader.warn(&format!("{error:#}; left out")),
+                (Err(error), _) => return Err(error),
+            }
+            done += size(path);
+        }
+        sum.with_context(|| format!("no profile in {} can be read", describe(paths)))
+    }
+}
+
+/// Hidden files and the `.old` copies of others are not counted.
+fn profiles_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    let is_profile = |path: &PathBuf| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let has_suffix = [".pb.gz", ".pb", ".pprof", ".pprof.gz", ".prof", ".data"]
+            .iter()
+            .any(|suffix| name.ends_with(suffix));
+        (has_suffix || name.starts_with("perf.data"))
+            && !name.starts_with('.')
+            && !name.ends_with(".old")
+            && path.is_file()
+    };
+    let entries =
+        fs::read_dir(folder).with_context(|| format!("cannot list {}", folder.display()))?;
+    let mut files: Vec<PathBuf> =
+        entries.flatten().map(|entry| entry.path()).filter(is_profile).collect();
+    if files.is_empty() && folder.join("data").is_file() {
+        bail!(
+            "{} was recorded with perf's --threads, which rperf cannot read; record without it",
+            folder.display()
+        );
+    }
+    ensure!(
+        !files.is_empty(),
+        "{} holds no profiles (*.pb.gz, *.pprof or perf.data)",
+        folder.display()
+    );
+    files.sort();
+    Ok(files)
+}
+
+struct Reader<'a> {
+    args: &'a InputArgs,
+    detail: Detail,
+    bar: ProgressBar,
+    warned: RefCell<HashSet<String>>,
+}
+
+impl<'a> Reader<'a> {
+    fn new(args: &'a InputArgs, detail: Detail, bytes: u64) -> Self {
+        let template = if bytes > 0 {
+            "Reading {bar:30} {bytes} of {total_bytes}, {eta} left"
+        } else {
+            "Reading {spinner} {bytes}"
+        };
+        let style = ProgressStyle::with_template(template).expect("the template is valid");
+        let bar = ProgressBar::new(bytes)
+            .with_style(style)
+            .with_finish(indicatif::ProgressFinish::AndClear);
+        Self { args, detail, bar, warned: RefCell::default() }
+    }
+
+    fn progress(&self, bytes: u64) {
+        if self.bar.elapsed() > PATIENCE {
+            self.bar.set_position(bytes);
+        }
+    }
+
+    fn warn(&self, message: &str) {
+        if self.warned.borrow_mut().insert(message.to_owned()) {
+            if self.bar.position() > 0 { self.bar.suspend(|| warn(message)) } else { warn(message) }
+        }
+    }
+
+    fn read(&self, path: &Path, done: u64) -> Result<Profile> {
+        self.progress(done);
+        let file = if path == Path::new(STANDARD_INPUT) {
+            ensure!(!io::stdin().is_terminal(), "it is a terminal; pipe a profile in");
+            File::from(std::os::fd::AsFd::as_fd(&io::stdin()).try_clone_to_owned()?)
+        } else {
+            File::open(path)?
+        };
+        let mut start = Vec::new();
+        (&file).take(MAGIC_BYTES).read_to_end(&mut start)?;
+        ensure!(!start.is_empty(), "it is empty");
+        if perfdata::is_perf_data(&start) {
+            let (progress, warn) =
+                (|bytes| self.progress(done + bytes), |message: &str| self.warn(message));
+            let request = perfdata::Request {
+                detail: self.detail,
+                symfs: self.args.symfs.as_deref(),
+                progress: &progress,
+                warn: &warn,
+            };
+            let mut stream = start.as_slice().chain(&file);
+            let input = if file.metadata()?.is_file() {
+                perfdata::Input::File(&file)
+            } else {
+                perfdata::Input::Stream(&mut stream)
+            };
+            return perfdata::read(input, &request);
+        }
+        ensure!(pprof::looks_like_pprof(&start), "it is neither a pprof profile nor perf.data");
+        (&file).take(MAX_PPROF_BYTES).read_to_end(&mut start)?;
+        ensure!(
+            start.len() as u64 <= MAX_PPROF_BYTES,
+            "it is over 1 GiB, the limit for a pprof profile"
+        );
+        pprof::read(&start, self.detail, &|message| {
+            self.warn(&format!("{}: {message}", name(path)))
+        })
+    }
+}

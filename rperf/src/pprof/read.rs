@@ -1,0 +1,354 @@
+//! Reads pprof profiles: rperf's own, and other tools'.
+
+use std::borrow::Cow;
+use std::io::Read;
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::{Context, Result, bail, ensure};
+use foldhash::HashMap;
+use prost::Message;
+use prost::encoding::{WireType, decode_key, decode_varint};
+use smallvec::SmallVec;
+
+use super::labels::{self, Value};
+use super::metadata::Metadata;
+use super::proto::{self, field};
+use super::value_types::{self, Columns};
+use crate::profile::{
+    Callers, CoreTypeInfo, Count, Detail, Dso, Frame, Function, Id, Layout, Location, Origin,
+    Precision, Profile, Sample, UNKNOWN,
+};
+
+const GZIP: [u8; 2] = [0x1f, 0x8b];
+/// A file may unpack to this much, or to this many times its size. Real ones shrink about fivefold.
+const ALWAYS_UNPACKED_BYTES: u64 = 128 << 20;
+const MAX_RATIO: u64 = 50;
+/// The limits on one sample, location or the like, and on how many strings, locations and so on there are.
+const MAX_MESSAGE_BYTES: usize = 256 * 1024;
+const MAX_ENTRIES: usize = 4 << 20;
+const MAX_SAMPLE_TYPES: usize = 512;
+const MAX_DEPTH: usize = 4096;
+const DAMAGED: &str = "it is not a whole pprof profile";
+
+pub fn looks_like_pprof(start: &[u8]) -> bool {
+    start.starts_with(&GZIP)
+        || matches!(
+            decode_key(&mut &*start),
+            Ok((1..=6, WireType::LengthDelimited) | (9, WireType::Varint))
+        )
+}
+
+pub fn short_name(path: &str) -> &str {
+    path.rsplit('/').next().filter(|name| !name.is_empty()).unwrap_or(UNKNOWN)
+}
+
+pub fn read(bytes: &[u8], detail: Detail, warn: &dyn Fn(&str)) -> Result<Profile> {
+    let (bytes, is_whole) = unpack(bytes)?;
+    let mut tables = Tables::default();
+    for field in Fields(&bytes) {
+        match field {
+            Ok(field) => tables.add(field)?,
+            Err(_) if !is_whole => break,
+            Err(error) => return Err(error),
+        }
+    }
+    ensure!(
+        !tables.sample_types.is_empty() && !tables.strings.is_empty(),
+        if is_whole { "it is not a profile" } else { "it is cut off before its first sample" }
+    );
+    let mut reader = Reader::new(&tables, detail)?;
+    let mut message = proto::Sample::default();
+    for field in Fields(&bytes).map_while(Result::ok).filter(|field| field.number == field::SAMPLE)
+    {
+        message.clear();
+        message.merge(field.small()?).context(DAMAGED)?;
+        reader.add(&message)?;
+    }
+    if !is_whole {
+        warn("the file is cut off or damaged; showing its intact samples");
+    }
+    Ok(reader.profile)
+}
+
+/// Also tells whether the compressed stream ended as it should.
+fn unpack(bytes: &[u8]) -> Result<(Cow<'_, [u8]>, bool)> {
+    if !bytes.starts_with(&GZIP) {
+        return Ok((bytes.into(), true));
+    }
+    let limit = ALWAYS_UNPACKED_BYTES.max(MAX_RATIO * bytes.len() as u64);
+    let mut unpacked = Vec::new();
+    let is_whole = flate2::bufread::MultiGzDecoder::new(bytes)
+        .take(limit + 1)
+        .read_to_end(&mut unpacked)
+        .is_ok();
+    ensure!(
+        unpacked.len() as u64 <= limit,
+        "it unpacks to over {MAX_RATIO} times its size, which no real profile does"
+    );
+    ensure!(
+        !unpacked.starts_with(b"PERFILE"),
+        "it is a gzipped perf.data; use `zcat FILE | rperf report -`"
+    );
+    Ok((unpacked.into(), is_whole))
+}
+
+struct Field<'a> {
+    number: u32,
+    /// With its key.
+    whole: &'a [u8],
+    payload: &'a [u8],
+}
+
+impl<'a> Field<'a> {
+    fn small(&self) -> Result<&'a [u8]> {
+        ensure!(
+            self.payload.len() <= MAX_MESSAGE_BYTES,
+            "one of its entries is over {MAX_MESSAGE_BYTES} bytes long"
+        );
+        Ok(self.payload)
+    }
+
+    fn decode<M: Message + Default>(&self) -> Result<M> {
+        M::decode(self.small()?).context(DAMAGED)
+    }
+}
+
+/// The fields of the outer message.
+struct Fields<'a>(&'a [u8]);
+
+impl<'a> Iterator for Fields<'a> {
+    type Item = Result<Field<'a>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let start = std::mem::take(&mut self.0);
+        let mut split = |mut rest: &'a [u8]| {
+            let (number, wire_type) = decode_key(&mut rest).ok()?;
+            let length = match wire_type {
+                WireType::LengthDelimited => decode_varint(&mut rest).ok()? as usize,
+                WireType::Varint => decode_varint(&mut rest).map(|_| 0).ok()?,
+                WireType::SixtyFourBit => 8,
+                WireType::ThirtyTwoBit => 4,
+                WireType::StartGroup | WireType::EndGroup => return None,
+            };
+            let payload;
+            (payload, self.0) = rest.split_at_checked(length)?;
+            Some(Field { number, whole: &start[..start.len() - self.0.len()], payload })
+        };
+        (!start.is_empty()).then(|| split(start).context(DAMAGED))
+    }
+}
+
+/// Everything but the samples, which may come before what they refer to.
+#[derive(Default)]
+struct Tables<'a> {
+    header: proto::Header,
+    sample_types: Vec<proto::ValueType>,
+    strings: Vec<Cow<'a, str>>,
+    mappings: Vec<proto::Mapping>,
+    functions: HashMap<u64, proto::Function>,
+    locations: Vec<&'a [u8]>,
+}
+
+impl<'a> Tables<'a> {
+    fn add(&mut self, field: Field<'a>) -> Result<()> {
+        match field.number {
+            field::SAMPLE => {}
+            field::SAMPLE_TYPE => self.sample_types.push(field.decode()?),
+            field::STRING => self.strings.push(String::from_utf8_lossy(field.payload)),
+            field::MAPPING => self.mappings.push(field.decode()?),
+            field::LOCATION => self.locations.push(field.small()?),
+            field::FUNCTION => {
+                drop(field.decode().map(|function: proto::Function| {
+                    self.functions.insert(function.id, function)
+                })?)
+            }
+            _ => field.small().and_then(|_| self.header.merge(field.whole).context(DAMAGED))?,
+        }
+        let entries = [
+            self.strings.len(),
+            16 * self.mappings.len(),
+            self.functions.len(),
+            self.locations.len(),
+            self.header.comments.len(),
+        ];
+        if entries.into_iter().any(|count| count > MAX_ENTRIES)
+            || self.sample_types.len() > MAX_SAMPLE_TYPES
+        {
+            bail!(
+                "it has more than {MAX_ENTRIES} names or locations, or {MAX_SAMPLE_TYPES} kinds of value"
+            );
+        }
+        Ok(())
+    }
+
+    fn string(&self, index: u64) -> &str {
+        self.strings.get(index as usize).map_or("", |text| text)
+    }
+}
+
+struct Reader<'a> {
+    tables: &'a Tables<'a>,
+    detail: Detail,
+    profile: Profile,
+    columns: Vec<Columns>,
+    /// For each pprof location, its inlined functions and then the function that holds them.
+    locations: HashMap<u64, SmallVec<[Id<Location>; 2]>>,
+    unknown: Id<Location>,
+    default_comm: &'a str,
+    /// Neighbouring samples mostly have the same labels.
+    last_origin: Option<(Vec<proto::Label>, Origin)>,
+    stack: Vec<Id<Location>>,
+}
+
+impl<'a> Reader<'a> {
+    fn new(tables: &'a Tables, detail: Detail) -> Result<Self> {
+        let header = &tables.header;
+        let metadata = header
+            .comments
+            .iter()
+            .find_map(|&comment| Metadata::from_comment(tables.string(comment)))
+            .transpose()?;
+        let (layout, columns) = match &metadata {
+            Some(metadata) => (
+                metadata.layout.clone(),
+                (0..metadata.layout.events.len()).map(Columns::of_event).collect(),
+            ),
+            None => {
+                let types: Vec<_> = tables
+                    .sample_types
+                    .iter()
+                    .map(|kind| (tables.string(kind.name), tables.string(kind.unit)))
+                    .collect();
+                let (events, columns) = value_types::foreign_events(&types).into_iter().unzip();
+                let core_types = vec![CoreTypeInfo { name: "cpu".to_owned(), cpus: String::new() }];
+                (Layout { core_types, events, ..Layout::default() }, columns)
+            }
+        };
+        let mut profile = Profile::new(layout);
+        profile.layout.has_stacks &= detail.stacks;
+        profile.started = (header.time_nanos > 0)
+            .then(|| UNIX_EPOCH + Duration::from_nanos(header.time_nanos as u64));
+        profile.duration = Duration::from_nanos(header.duration_nanos.max(0) as u64);
+        profile.notes =
+            metadata.iter().flat_map(|metadata| metadata.notes.clone()).take(64).collect();
+        let main_program = tables
+            .mappings
+            .first()
+            .map_or(UNKNOWN, |mapping| short_name(tables.string(mapping.path)));
+        let (name, nothing) = (profile.name(UNKNOWN), profile.name(""));
+        let dso =
+            profile.dsos.intern(Dso { name, path: name, build_id: nothing, is_kernel: false });
+        let function = profile.functions.intern(Function { dso, name });
+        let mut reader = Self {
+            tables,
+            detail,
+            unknown: profile.locations.intern(Location { function, offset: 0 }),
+            profile,
+            columns,
+            locations: HashMap::default(),
+            default_comm: if metadata.is_some() { "" } else { main_program },
+            last_origin: None,
+            stack: Vec::new(),
+        };
+        reader.read_code(metadata.as_ref())?;
+        Ok(reader)
+    }
+
+    fn read_code(&mut self, metadata: Option<&Metadata>) -> Result<()> {
+        let (tables, profile) = (self.tables, &mut self.profile);
+        let kernel: foldhash::HashSet<u64> =
+            metadata.iter().flat_map(|metadata| &metadata.kernel_mappings).copied().collect();
+        let mut mappings = HashMap::default();
+        for mapping in &tables.mappings {
+            let path = tables.string(mapping.path);
+            let name =
+                metadata.and_then(|metadata| metadata.mapping_names.get(&mapping.id.to_string()));
+            let dso = Dso {
+                name: profile.name(name.map_or(short_name(path), String::as_str)),
+                path: profile.name(path),
+                build_id: profile.name(tables.string(mapping.build_id)),
+                is_kernel: kernel.contains(&mapping.id) || path.starts_with("[kernel"),
+            };
+            mappings.insert(mapping.id, (profile.dsos.intern(dso), mapping));
+        }
+        let unknown = profile.function_at(self.unknown);
+        let (mut message, mut names) = (proto::Location::default(), HashMap::default());
+        for &bytes in &tables.locations {
+            message.clear();
+            message.merge(bytes).context(DAMAGED)?;
+            let mapping = mappings.get(&message.mapping);
+            let in_file = |(_, mapping): &(_, &proto::Mapping)| {
+                message.address.checked_sub(mapping.start)?.checked_add(mapping.file_offset)
+            };
+            let offset = mapping.and_then(in_file).filter(|offset| {
+                self.detail.precision == Precision::Instruction && offset >> 48 == 0
+            });
+            if message.lines.is_empty() {
+                message.lines.push(proto::Line::default());
+            }
+            let location = |line: &proto::Line| {
+                let name = *names.entry(line.function).or_insert_with(|| {
+                    let function = tables.functions.get(&line.function);
+                    let names = function
+                        .into_iter()
+                        .flat_map(|function| [function.system_name, function.name]);
+                    names
+                        .map(|name| tables.string(name))
+                        .find(|name| !name.is_empty())
+                        .map_or(unknown.name, |name| profile.name(name))
+                });
+                let function = profile
+                    .functions
+                    .intern(Function { dso: mapping.map_or(unknown.dso, |(dso, _)| *dso), name });
+                profile.locations.intern(Location { function, offset: offset.unwrap_or(0) })
+            };
+            self.locations.insert(message.id, message.lines.iter().map(location).collect());
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, message: &proto::Sample) -> Result<()> {
+        let (tables, profile) = (self.tables, &mut self.profile);
+        let origin = match &self.last_origin {
+            Some((labels, origin)) if *labels == message.labels => *origin,
+            _ => {
+                let value = |label: &proto::Label| {
+                    if label.text != 0 {
+                        Value::Text(tables.string(label.text))
+                    } else {
+                        Value::Number(label.number)
+                    }
+                };
+                let labels =
+                    message.labels.iter().map(|label| (tables.string(label.key), value(label)));
+                let origin = labels::to_origin(labels, self.default_comm, self.detail, profile);
+                self.last_origin.insert((message.labels.clone(), origin)).1
+            }
+        };
+        let unknown = std::slice::from_ref(&self.unknown);
+        let stack = message
+            .locations
+            .iter()
+            .flat_map(|id| self.locations.get(id).map_or(unknown, |inlined| inlined));
+        self.stack.splice(.., stack.copied().take(if self.detail.stacks { MAX_DEPTH } else { 1 }));
+        let (&location, call_sites) = self.stack.split_first().unwrap_or((&self.unknown, &[]));
+        let callers = call_sites.iter().rev().fold(Callers::NONE, |callers, &location| {
+            profile.frames.intern(Frame { location, callers }).into()
+        });
+        profile.layout.has_stacks |= !call_sites.is_empty();
+        for (event, columns) in self.columns.iter().enumerate() {
+            let count = columns.count(&message.values)?;
+            if count != Count::default() {
+                let runs_there =
+                    profile.layout.events[event].parts[usize::from(origin.core_type)].is_some();
+                ensure!(
+                    runs_there,
+                    "it has a sample on a core type on which its event did not run"
+                );
+                let origin = profile.origins.intern(Origin { event: event as u16, ..origin });
+                profile.add(Sample { origin, location, callers }, count);
+            }
+        }
+        Ok(())
+    }
+}

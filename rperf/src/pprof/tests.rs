@@ -1,0 +1,144 @@
+use std::io::Write;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use prost::encoding;
+
+use super::proto::{self, field};
+use super::{read, write};
+use crate::output::json;
+use crate::profile::example::{add, hybrid};
+use crate::profile::{Detail, Profile};
+use crate::view::{Options, keys};
+
+fn example() -> Profile {
+    let mut profile = hybrid();
+    add(
+        &mut profile,
+        (0, 1),
+        "a\u{1b}b;app!main;app!_ZN4shop8checksumEPKcm;[kernel.kallsyms]!irq",
+        3,
+        77,
+    );
+    profile
+        .layout
+        .parts_mut()
+        .zip(1..)
+        .for_each(|(part, number)| (part.lost, part.unsampled) = (number, 10 * number));
+    profile.note("a note");
+    profile
+}
+
+fn written(profile: &Profile) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    write(&mut bytes, profile).unwrap();
+    bytes
+}
+
+fn tables(profile: &Profile) -> serde_json::Value {
+    let keys = ["comm", "tgid", "pid", "cpu", "core_type", "dso", "sym"]
+        .map(|name| keys::parse(name).unwrap())
+        .to_vec();
+    let mut text = Vec::new();
+    json::write(&mut text, profile, &Options { keys, children: true, ..Options::default() }, None)
+        .unwrap();
+    serde_json::from_slice(&text).unwrap()
+}
+
+fn read_all(bytes: &[u8]) -> anyhow::Result<Profile> {
+    read(bytes, Detail::EVERYTHING, &|_| ())
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn gunzip(bytes: &[u8]) -> Vec<u8> {
+    let mut unpacked = Vec::new();
+    std::io::copy(&mut flate2::read::GzDecoder::new(bytes), &mut unpacked).unwrap();
+    unpacked
+}
+
+#[test]
+fn reading_back_gives_the_same_tables() {
+    assert_eq!(tables(&read_all(&written(&example())).unwrap()), tables(&example()));
+}
+
+#[test]
+fn a_cut_file_gives_its_intact_samples_and_a_warning() {
+    let mut profile = example();
+    (0..5000)
+        .for_each(|index| add(&mut profile, (1, 1), &format!("t{index};app!f"), 1, index * 7919));
+    let (bytes, warnings) = (written(&profile), std::cell::Cell::new(0));
+    let cut =
+        read(&bytes[..bytes.len() / 2], Detail::EVERYTHING, &|_| warnings.set(warnings.get() + 1))
+            .unwrap();
+    assert!((1000..4000).contains(&cut.samples().len()) && warnings.get() == 1);
+    assert_eq!(tables(&cut)["tables"][0], tables(&profile)["tables"][0]);
+}
+
+#[test]
+fn a_later_version_is_refused_by_number() {
+    let mut bytes = gunzip(&written(&example()));
+    let at = bytes.windows(11).position(|window| window == b"\"version\":1").unwrap();
+    bytes[at + 10] = b'9';
+    assert!(read_all(&bytes).unwrap_err().to_string().contains("version 9"));
+}
+
+#[test]
+fn a_compression_bomb_is_refused() {
+    let bomb = gzip(&vec![0x32; 4 << 20]).repeat(40);
+    assert!(read_all(&bomb).unwrap_err().to_string().contains("unpacks to over"));
+}
+
+#[test]
+fn a_go_profile_has_one_event_and_its_inlined_frames() {
+    let mut bytes = Vec::new();
+    let sample =
+        proto::Sample { locations: vec![7], values: vec![2, 20_000_000], labels: Vec::new() };
+    encoding::message::encode(field::SAMPLE, &sample, &mut bytes);
+    for (name, unit) in [(1, 2), (3, 4)] {
+        encoding::message::encode(field::SAMPLE_TYPE, &proto::ValueType { name, unit }, &mut bytes);
+    }
+    let lines = [5, 6].map(|function| proto::Line { function, line: 1 }).to_vec();
+    encoding::message::encode(
+        field::LOCATION,
+        &proto::Location { id: 7, mapping: 0, address: 1, lines },
+        &mut bytes,
+    );
+    for id in [5, 6] {
+        encoding::message::encode(
+            field::FUNCTION,
+            &proto::Function { id, name: id, system_name: 0, file: 0 },
+            &mut bytes,
+        );
+    }
+    let strings = ["", "samples", "count", "cpu", "nanoseconds", "main.inner", "main.outer"]
+        .map(String::from);
+    encoding::string::encode_repeated(field::STRING, &strings, &mut bytes);
+    let table = &tables(&read_all(&bytes).unwrap())["tables"][0];
+    assert_eq!(
+        (&table["event"], &table["samples"], &table["period"]),
+        (&"cpu".into(), &2.into(), &20_000_000.into())
+    );
+    assert_eq!(
+        (&table["rows"][0]["sym"], &table["rows"][1]["sym"]),
+        (&"main.inner".into(), &"main.outer".into())
+    );
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_damaged_file_is_refused_or_adds_up(changes in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 1..4)) {
+        let mut bytes = gunzip(&written(&example()));
+        changes.into_iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = byte);
+        if let Ok(profile) = read_all(&bytes) {
+            let shown: u64 = tables(&profile)["tables"].as_array().unwrap().iter().map(|table| table["samples"].as_u64().unwrap()).sum();
+            prop_assert_eq!(shown, profile.samples().map(|(_, count)| count.samples).sum::<u64>());
+        }
+    }
+}

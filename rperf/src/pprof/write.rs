@@ -1,0 +1,242 @@
+//! Writes a profile as gzipped pprof.
+
+use std::borrow::Cow;
+use std::io::{self, BufWriter, Write};
+use std::time::UNIX_EPOCH;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
+use prost::{Message, encoding};
+
+use super::labels::{self, Value};
+use super::metadata::{Metadata, VERSION};
+use super::proto::{self, field};
+use super::value_types;
+use crate::machine::Rate;
+use crate::profile::{Dso, Id, Location, Profile};
+
+struct Writer<'a, W> {
+    profile: &'a Profile,
+    out: W,
+    strings: IndexSet<Cow<'a, str>, RandomState>,
+    strings_written: usize,
+    buffer: Vec<u8>,
+}
+
+pub fn write(out: &mut dyn Write, profile: &Profile) -> io::Result<()> {
+    // The tables can hold names of samples that have decayed or been zeroed.
+    let profile = &profile.compacted();
+    let out = BufWriter::with_capacity(64 * 1024, GzEncoder::new(out, Compression::new(7)));
+    let mut writer = Writer {
+        profile,
+        out,
+        strings: IndexSet::from_iter(["".into()]),
+        strings_written: 0,
+        buffer: Vec::new(),
+    };
+    let mappings = writer.mappings()?;
+    writer.header(&mappings)?;
+    let locations = writer.code(&mappings)?;
+    writer.put_new_strings()?;
+    writer.samples(&locations)?;
+    writer.out.into_inner()?.finish().map(drop)
+}
+
+/// The pprof id of each entry of a table.
+struct Ids(Vec<u64>);
+
+impl Ids {
+    fn in_order<T>(order: &[Id<T>]) -> Self {
+        let mut ids = vec![0; order.len()];
+        order.iter().zip(1..).for_each(|(entry, id)| ids[entry.index()] = id);
+        Self(ids)
+    }
+
+    fn of<T>(&self, entry: Id<T>) -> u64 {
+        self.0[entry.index()]
+    }
+}
+
+impl<'a, W: Write> Writer<'a, W> {
+    fn string(&mut self, text: impl Into<Cow<'a, str>>) -> u64 {
+        self.strings.insert_full(text.into()).0 as u64
+    }
+
+    fn put(&mut self, field: u32, message: &impl Message) -> io::Result<()> {
+        self.buffer.clear();
+        encoding::message::encode(field, message, &mut self.buffer);
+        self.out.write_all(&self.buffer)
+    }
+
+    /// Strings are written before the samples that use them, so a file that is cut off keeps its names.
+    fn put_new_strings(&mut self) -> io::Result<()> {
+        self.buffer.clear();
+        for text in &self.strings[self.strings_written..] {
+            encoding::encode_key(
+                field::STRING,
+                encoding::WireType::LengthDelimited,
+                &mut self.buffer,
+            );
+            encoding::encode_varint(text.len() as u64, &mut self.buffer);
+            self.buffer.extend(text.bytes());
+        }
+        self.strings_written = self.strings.len();
+        self.out.write_all(&self.buffer)
+    }
+
+    /// Each file is mapped at 0, so an address is an offset in it.
+    fn mappings(&mut self) -> io::Result<Ids> {
+        let profile = self.profile;
+        let dso_of = |location: Id<Location>| profile.function_at(location).dso.index();
+        let (mut limits, mut weights) =
+            (vec![0; profile.dsos.len()], vec![0u64; profile.dsos.len()]);
+        profile.locations.iter().for_each(|(id, location)| {
+            limits[dso_of(id)] = limits[dso_of(id)].max(location.offset.saturating_add(1))
+        });
+        profile.samples().for_each(|(sample, count)| {
+            weights[dso_of(sample.location)] += count.samples.min(u32::MAX.into())
+        });
+        // pprof takes the first mapping for the main program.
+        let mut order: Vec<Id<Dso>> = profile.dsos.iter().map(|(id, _)| id).collect();
+        order.sort_by_key(|&id| {
+            (profile.dsos[id].is_kernel, std::cmp::Reverse(weights[id.index()]))
+        });
+        for (&dso, id) in order.iter().zip(1..) {
+            let path = self.string(profile.names[profile.dsos[dso].path].raw());
+            let build_id = self.string(profile.names[profile.dsos[dso].build_id].raw());
+            let limit = limits[dso.index()];
+            self.put(
+                field::MAPPING,
+                &proto::Mapping {
+                    id,
+                    start: 0,
+                    limit,
+                    file_offset: 0,
+                    path,
+                    build_id,
+                    has_functions: true,
+                },
+            )?;
+        }
+        Ok(Ids::in_order(&order))
+    }
+
+    fn header(&mut self, mappings: &Ids) -> io::Result<()> {
+        let profile = self.profile;
+        let mut header = proto::Header::default();
+        for (index, event) in profile.layout.events.iter().enumerate() {
+            let types = value_types::of_event(index, event).map(|(name, unit)| proto::ValueType {
+                name: self.string(name),
+                unit: self.string(unit),
+            });
+            types.iter().try_for_each(|value_type| self.put(field::SAMPLE_TYPE, value_type))?;
+            if index == 0 {
+                (header.period_type, header.default_sample_type) = (Some(types[1]), types[1].name);
+                header.period = match event.rate {
+                    Some(Rate::Period(period)) => period as i64,
+                    Some(Rate::Frequency(hertz)) if event.is_clock => {
+                        (1_000_000_000 / hertz.max(1)) as i64
+                    }
+                    _ => 1,
+                };
+            }
+        }
+        let name = |name| crate::profile::Name::raw(&profile.names[name]);
+        let renamed = profile
+            .dsos
+            .iter()
+            .filter(|(_, dso)| name(dso.name) != super::read::short_name(name(dso.path)));
+        let metadata = Metadata {
+            version: VERSION,
+            layout: profile.layout.clone(),
+            notes: profile.notes.clone(),
+            kernel_mappings: profile
+                .dsos
+                .iter()
+                .filter(|(_, dso)| dso.is_kernel)
+                .map(|(id, _)| mappings.of(id))
+                .collect(),
+            mapping_names: renamed
+                .map(|(id, dso)| (mappings.of(id).to_string(), name(dso.name).to_owned()))
+                .collect(),
+        };
+        header.comments.push(self.string(metadata.to_comment()));
+        header.time_nanos = profile
+            .started
+            .and_then(|time| time.duration_since(UNIX_EPOCH).ok())
+            .unwrap_or_default()
+            .as_nanos() as i64;
+        header.duration_nanos = profile.duration.as_nanos() as i64;
+        self.out.write_all(&header.encode_to_vec())
+    }
+
+    /// Writes functions and locations in the order of the code, which compresses best.
+    fn code(&mut self, mappings: &Ids) -> io::Result<Ids> {
+        let profile = self.profile;
+        let mapping_of = |location: Id<Location>| mappings.of(profile.function_at(location).dso);
+        let mut order: Vec<Id<Location>> = profile.locations.iter().map(|(id, _)| id).collect();
+        order.sort_by_cached_key(|&id| {
+            (mapping_of(id), profile.locations[id].function.index(), profile.locations[id].offset)
+        });
+        let functions: IndexSet<_, RandomState> =
+            order.iter().map(|&id| profile.locations[id].function).collect();
+        for (&function, id) in functions.iter().zip(1..) {
+            let name = &profile.names[profile.functions[function].name];
+            let (name, system_name) = (self.string(name.demangled()), self.string(name.raw()));
+            self.put(field::FUNCTION, &proto::Function { id, name, system_name, file: 0 })?;
+        }
+        for (&entry, id) in order.iter().zip(1..) {
+            let Location { function, offset, .. } = profile.locations[entry];
+            let function = functions.get_index_of(&function).map_or(0, |index| index as u64 + 1);
+            let lines = vec![proto::Line { function, line: 0 }];
+            self.put(
+                field::LOCATION,
+                &proto::Location { id, mapping: mapping_of(entry), address: offset, lines },
+            )?;
+        }
+        Ok(Ids::in_order(&order))
+    }
+
+    fn samples(&mut self, locations: &Ids) -> io::Result<()> {
+        let profile = self.profile;
+        let mut samples: Vec<_> = profile.samples().collect();
+        samples.sort_by_key(|(sample, _)| {
+            (
+                sample.origin.index(),
+                sample.callers.frame().map(Id::index),
+                locations.of(sample.location),
+            )
+        });
+        let mut message = proto::Sample::default();
+        for same_origin in samples.chunk_by(|a, b| a.0.origin == b.0.origin) {
+            let origin = &profile.origins[same_origin[0].0.origin];
+            message.labels = labels::of_origin(profile, origin)
+                .map(|(key, value)| self.label(key, value))
+                .collect();
+            self.put_new_strings()?;
+            message.values = vec![0; 2 * profile.layout.events.len()];
+            for (sample, count) in same_origin {
+                let stack = [sample.location].into_iter().chain(profile.call_sites(sample.callers));
+                message.locations.splice(.., stack.map(|location| locations.of(location)));
+                let values =
+                    [count.samples, count.period].map(|value| value.try_into().unwrap_or(i64::MAX));
+                message.values[2 * usize::from(origin.event)..][..2].copy_from_slice(&values);
+                self.put(field::SAMPLE, &message)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn label(&mut self, key: &'a str, value: Value<'a>) -> proto::Label {
+        let key = self.string(key);
+        match value {
+            Value::Text(text) => proto::Label { key, text: self.string(text), number: 0, unit: 0 },
+            // pprof drops a label of 0 unless it has a unit.
+            Value::Number(number) => {
+                proto::Label { key, text: 0, number, unit: if number == 0 { key } else { 0 } }
+            }
+        }
+    }
+}
