@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
@@ -157,20 +156,13 @@ fn open(mapping: &Mapping, path: &Path, holder: Holder) -> Option<File> {
 
 fn is_same_file(candidate: &File, is_mapped: bool, mapped: &MappedFile) -> bool {
     let Ok(metadata) = candidate.metadata() else { return false };
-    // overlayfs and btrfs show `stat` another device than a mapping, and overlayfs may set high inode bits.
-    let is_virtual = rustix::fs::major(metadata.dev()) == 0;
-    let is_same_inode = if is_virtual {
-        metadata.ino() as u32 == mapped.inode as u32
-    } else {
-        (metadata.dev(), metadata.ino()) == (mapped.device, mapped.inode)
-    };
     // A rebuilt file often gets the old one's inode number. Deleting a mapped file changes it too, but not its bytes.
     let now = SystemTime::now();
     let since_mapping =
         now - Duration::from_nanos(process::now().saturating_sub(mapped.seen_at))..now;
     let is_changed = since_mapping.contains(&change_time(&metadata));
     let is_written = metadata.modified().is_ok_and(|modified| since_mapping.contains(&modified));
-    is_same_inode && !(is_changed && (is_written || !is_mapped))
+    mapped.is_inode_of(&metadata) && !(is_changed && (is_written || !is_mapped))
 }
 
 /// The kernel gives every 64-bit process the same vDSO.

@@ -26,7 +26,9 @@ pub use self::catalog::{EventKind, Listed};
 pub use self::core_type::CoreType;
 pub use self::cpu_set::CpuSet;
 pub use self::event::{Encoding, Event, Modifiers, Rate};
-pub use self::names::{adds_up_across_core_types, bare_event_name, generic_event_name};
+pub use self::names::{
+    adds_up_across_core_types, bare_event_name, generic_event_name, numbered_event_name,
+};
 use self::pmu::Pmu;
 use crate::error::nearest;
 use crate::usage;

@@ -37,6 +37,12 @@ pub fn generic_event_name(name: &str) -> Option<&'static str> {
     generic::find(split_modifiers(&bare).0).map(|(event, _)| event.names[0].as_str())
 }
 
+/// The usual name of the generic event with this type and code.
+pub fn numbered_event_name(kind: u32, config: u64) -> Option<&'static str> {
+    let event = generic::ALL.iter().find(|event| (event.kind, event.config) == (kind, config))?;
+    Some(&event.names[0])
+}
+
 /// Whether one count means the same on every core type. An instruction or a miss does. A cycle or
 /// a pipeline slot does not, and nothing is known of a raw code.
 pub fn adds_up_across_core_types(name: &str) -> bool {

@@ -1,7 +1,9 @@
 //! The executable mappings of one program, over time.
 
 use std::cell::OnceCell;
+use std::fs::Metadata;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -22,6 +24,8 @@ pub struct MappedFile {
     pub path: PathBuf,
     pub device: u64,
     pub inode: u64,
+    /// In hexadecimal; empty unless the kernel gave it in place of the inode.
+    pub build_id: String,
     /// A time at which the file was known to be mapped.
     pub seen_at: u64,
     /// Filled by the source when the file is first needed.
@@ -31,7 +35,15 @@ pub struct MappedFile {
 impl MappedFile {
     pub fn new(path: &[u8], device: u64, inode: u64, seen_at: u64) -> Rc<Self> {
         let path = Path::new(std::ffi::OsStr::from_bytes(path)).to_owned();
-        Rc::new(Self { path, device, inode, seen_at, code: OnceCell::new() })
+        Rc::new(Self { path, device, inode, seen_at, ..Self::default() })
+    }
+
+    pub fn is_inode_of(&self, metadata: &Metadata) -> bool {
+        // overlayfs and btrfs show `stat` another device than a mapping, and overlayfs may set high inode bits.
+        if rustix::fs::major(metadata.dev()) == 0 {
+            return metadata.ino() as u32 == self.inode as u32;
+        }
+        (metadata.dev(), metadata.ino()) == (self.device, self.inode)
     }
 
     /// Memory that no file backs, in which code can only have been generated.

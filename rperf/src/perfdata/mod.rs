@@ -1,11 +1,34 @@
 //! Reads perf's recordings.
+//!
+//! Records flow through once: [`container`] finds them, [`compressed`] unpacks them, [`order`] puts
+//! them in the order of time, and [`replay`] follows the processes and counts the samples.
+
+mod attr;
+mod binaries;
+mod bytes;
+mod compressed;
+mod container;
+mod events;
+mod features;
+mod kernel;
+mod layout;
+mod locate;
+mod order;
+mod record;
+mod replay;
+pub mod sample;
+mod session;
+mod store;
+mod threads;
 
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
+pub use self::attr::Attr;
+pub use self::container::is_perf_data;
 use crate::profile::{Detail, Profile};
 
 pub enum Input<'a> {
@@ -17,18 +40,15 @@ pub enum Input<'a> {
 
 pub struct Request<'a> {
     pub detail: Detail,
+    /// A folder that stands for the root of the recorded machine.
     pub symfs: Option<&'a Path>,
+    /// Is told how many bytes have been read so far.
     pub progress: &'a dyn Fn(u64),
+    /// Is given one line for each thing that the profile lacks.
     pub warn: &'a dyn Fn(&str),
 }
 
-/// Whether a file that begins so is perf's, even of a variant that [`read`] refuses.
-pub fn is_perf_data(first_bytes: &[u8]) -> bool {
-    [b"PERFILE2", b"2ELIFREP", b"PERFFILE", b"ELIFFREP"]
-        .iter()
-        .any(|magic| first_bytes.starts_with(*magic))
-}
-
-pub fn read(_input: Input, _request: &Request) -> Result<Profile> {
-    bail!("this build cannot read perf.data")
+/// A recording that is cut short or damaged gives its intact samples and a warning.
+pub fn read(input: Input, request: &Request) -> Result<Profile> {
+    session::read(container::open(input)?, request)
 }

@@ -195,6 +195,21 @@ impl Profile {
         self.counts.iter().map(|(sample, count)| (*sample, *count))
     }
 
+    /// Replaces every origin, and drops the samples of those that get no replacement.
+    pub fn relabel(&mut self, replace: impl Fn(Origin) -> Option<Origin>) {
+        let old = std::mem::take(&mut self.origins);
+        let new: Vec<_> =
+            old.iter().map(|(_, origin)| Some(self.origins.intern(replace(*origin)?))).collect();
+        if old.iter().all(|(id, _)| new[id.index()] == Some(id)) {
+            return;
+        }
+        for (sample, count) in std::mem::take(&mut self.counts) {
+            if let Some(origin) = new[sample.origin.index()] {
+                self.add(Sample { origin, ..sample }, count);
+            }
+        }
+    }
+
     pub fn function_at(&self, location: Id<Location>) -> Function {
         self.functions[self.locations[location].function]
     }

@@ -35,6 +35,13 @@ impl FileSymbols {
         }
     }
 
+    /// Offers a debug file of the same build, for use if no other has the symbols.
+    pub fn or_debug_file(mut self, debug_file: Option<Elf>) -> Self {
+        let offered = debug_file.filter(|debug| debug.section_of_kind(SHT_SYMTAB).is_some());
+        self.debug_file = self.debug_file.or(offered.map(Rc::new));
+        self
+    }
+
     pub fn elf(&self) -> &Elf {
         &self.elf
     }
@@ -96,8 +103,6 @@ impl Symbols for FileSymbols {
             .named(address)
             .or_else(|| plt::find(&self.elf, address))
             .or_else(|| self.unnamed(address))?;
-        let range = offset.saturating_sub(address - range.start)
-            ..offset.saturating_add(range.end - address);
-        Some(Symbol { name, range, module: None })
+        Symbol { name, range, module: None }.moved(address, offset)
     }
 }

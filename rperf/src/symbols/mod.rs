@@ -8,6 +8,8 @@ mod debug_file;
 mod eh_frame;
 mod elf;
 mod file_symbols;
+mod kallsyms;
+mod kernel_image;
 mod plt;
 mod symbol_table;
 
@@ -16,6 +18,8 @@ use std::ops::Range;
 pub use self::contents::{Contents, Root, change_time, open_regular};
 pub use self::elf::{Elf, build_id_in, hexadecimal};
 pub use self::file_symbols::FileSymbols;
+pub use self::kallsyms::Kallsyms;
+pub use self::kernel_image::KernelImage;
 
 /// A function, or the stretch of it around the offset that was asked for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,6 +29,17 @@ pub struct Symbol {
     pub range: Range<u64>,
     /// For kernel code: the module or BPF program that holds it, as perf names it.
     pub module: Option<String>,
+}
+
+impl Symbol {
+    /// The same function, moved so that its place `from` lies at `to`. Nothing if it has no such place.
+    fn moved(self, from: u64, to: u64) -> Option<Self> {
+        let Range { start, end } = self.range;
+        (start..end).contains(&from).then(|| Self {
+            range: to.saturating_sub(from - start)..to.saturating_add(end - from),
+            ..self
+        })
+    }
 }
 
 pub trait Symbols {

@@ -82,6 +82,12 @@ impl SymbolTable {
         self.entries.iter().map(|entry| entry.start)
     }
 
+    /// Every name with its address, lowest first.
+    pub fn named_starts(&self) -> impl Iterator<Item = (String, u64)> {
+        let name = |entry: &Entry| name_in(&self.elf, &self.names, entry.name).unwrap_or_default();
+        self.entries.iter().map(move |entry| (name(entry), entry.start))
+    }
+
     /// Of several names for one function, the best is sized, public, strong, and least decorated.
     fn ranked_name(&self, entry: &Entry) -> Option<(impl Ord + use<>, Reverse<String>)> {
         let mut name =

@@ -1,0 +1,155 @@
+//! Turns a sample's addresses into locations of the profile.
+
+use std::rc::Rc;
+
+use perf_event_open_sys::bindings as abi;
+
+use super::Attr;
+use super::binaries::Binaries;
+use super::features::Features;
+use super::kernel::Kernel;
+use super::record::Mode;
+use super::sample::Sample;
+use super::threads::Space;
+use crate::normalise::{Code, CodeInfo};
+use crate::profile::{Callers, Frame, Id, Location, Precision, Profile, UNKNOWN};
+
+const RECENT_BITS: u32 = 15;
+
+#[derive(Clone, Copy)]
+struct Recent {
+    address: u64,
+    /// The version of the space that it was looked up in.
+    version: u64,
+    location: Id<Location>,
+}
+
+pub struct Locator<'a> {
+    pub kernel: Kernel,
+    pub binaries: Binaries<'a>,
+    precision: Precision,
+    unknown: Rc<Code>,
+    /// Most addresses, and nearly all return addresses, were seen a moment ago.
+    recent: Box<[Recent]>,
+    /// The last stack's call sites, innermost first.
+    sites: Vec<Id<Location>>,
+    /// The last stack's frames, outermost first. The next one likely begins alike.
+    frames: Vec<(Id<Location>, Callers)>,
+}
+
+/// What a sample's addresses are looked up in.
+pub struct Scene<'a> {
+    pub space: &'a Space,
+    pub features: &'a Features,
+    pub profile: &'a mut Profile,
+}
+
+impl<'a> Locator<'a> {
+    pub fn new(binaries: Binaries<'a>, precision: Precision) -> Self {
+        let vacant = Recent { address: 0, version: u64::MAX, location: Id::from_index(0) };
+        Self {
+            kernel: Kernel::default(),
+            binaries,
+            precision,
+            unknown: Code::nameless(CodeInfo::named(UNKNOWN)),
+            recent: vec![vacant; 1 << RECENT_BITS].into(),
+            sites: Vec::new(),
+            frames: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub fn locate(&mut self, address: u64, mode: Mode, scene: &mut Scene) -> Id<Location> {
+        let version = match mode {
+            Mode::Kernel => self.kernel.space.version,
+            Mode::User => scene.space.version,
+            Mode::Guest | Mode::Other => 0,
+        };
+        let hash = (address ^ version.rotate_left(32)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let slot = (hash >> (u64::BITS - RECENT_BITS)) as usize;
+        let recent = self.recent[slot];
+        if (recent.address, recent.version) == (address, version) {
+            return recent.location;
+        }
+        let location = self.look_up(address, mode, scene);
+        self.recent[slot] = Recent { address, version, location };
+        location
+    }
+
+    fn look_up(&mut self, address: u64, mode: Mode, scene: &mut Scene) -> Id<Location> {
+        let (binaries, features) = (&mut self.binaries, scene.features);
+        let found = match mode {
+            Mode::Kernel => {
+                self.kernel.code_at(address, binaries, features).map(|code| (code, address))
+            }
+            Mode::User => scene.space.find(address).map(|mapping| {
+                let code = mapping.file.code.get_or_init(|| binaries.code(&mapping.file, features));
+                (code, mapping.offset_of(address))
+            }),
+            Mode::Guest | Mode::Other => None,
+        };
+        let (code, offset) = found.unwrap_or((&self.unknown, 0));
+        code.locate(offset, self.precision, scene.profile)
+    }
+
+    pub fn callers(
+        &mut self,
+        sample: &Sample,
+        sampled_in: Mode,
+        attr: &Attr,
+        scene: &mut Scene,
+    ) -> Callers {
+        let mut sites = std::mem::take(&mut self.sites);
+        sites.clear();
+        call_sites(sample, sampled_in, attr, |address, mode| {
+            sites.push(self.locate(address, mode, scene));
+        });
+        let outermost_first = sites.iter().rev();
+        let pairs = outermost_first.clone().zip(&self.frames);
+        let shared = pairs.take_while(|(site, (last, _))| *site == last).count();
+        self.frames.truncate(shared);
+        let mut callers = self.frames.last().map_or(Callers::NONE, |(_, callers)| *callers);
+        for &location in outermost_first.skip(shared) {
+            callers = scene.profile.frames.intern(Frame { location, callers }).into();
+            self.frames.push((location, callers));
+        }
+        self.sites = sites;
+        callers
+    }
+}
+
+/// Tells `found` an address inside each call instruction that led to a sample, innermost first.
+#[inline]
+fn call_sites(sample: &Sample, sampled_in: Mode, attr: &Attr, mut found: impl FnMut(u64, Mode)) {
+    // With `--call-graph lbr`, the branch stack holds the open calls of user code.
+    let has_calls = attr.branches(abi::PERF_SAMPLE_BRANCH_CALL_STACK);
+    let calls = if has_calls { sample.branches.entries } else { &[] };
+    // Each mode's part of the chain begins where it was interrupted, not at a return address.
+    let (mut mode, mut is_interrupted, mut is_first) = (Mode::User, true, true);
+    let mut has_user_frame = sampled_in == Mode::User;
+    for address in sample.call_chain.iter().copied().map(u64::from_le_bytes) {
+        if address >= abi::PERF_CONTEXT_MAX {
+            mode = match address {
+                abi::PERF_CONTEXT_KERNEL => Mode::Kernel,
+                abi::PERF_CONTEXT_USER => Mode::User,
+                abi::PERF_CONTEXT_HV => Mode::Other,
+                _ => break,
+            };
+            is_interrupted = true;
+            continue;
+        }
+        if mode == Mode::User && !is_interrupted && !calls.is_empty() {
+            break;
+        }
+        // The sampled instruction is no caller of itself.
+        if !(is_first && (mode == sampled_in || address == sample.ip)) {
+            found(if is_interrupted { address } else { address.saturating_sub(1) }, mode);
+        }
+        has_user_frame |= mode == Mode::User;
+        (is_interrupted, is_first) = (false, false);
+    }
+    if let Some([_, callee, _]) = calls.first().filter(|_| !has_user_frame) {
+        found(u64::from_le_bytes(*callee), Mode::User);
+    }
+    calls.iter().for_each(|[call, ..]| found(u64::from_le_bytes(*call), Mode::User));
+}

@@ -1,0 +1,83 @@
+//! Finds a recorded file on this machine: at its path, under `--symfs`, or in perf's cache.
+
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Context, Result};
+
+use crate::normalise::MappedFile;
+use crate::symbols::{Contents, Elf, Root, change_time, open_regular};
+
+pub struct Store {
+    symfs: Option<PathBuf>,
+    caches: Vec<PathBuf>,
+    /// A time by which the recording had been written.
+    written: SystemTime,
+}
+
+impl Store {
+    pub fn new(symfs: Option<&Path>, written: SystemTime) -> Result<Self> {
+        if let Some(folder) = symfs {
+            Root::new(folder).with_context(|| format!("--symfs {}", folder.display()))?;
+        }
+        let own = std::env::var_os("PERF_BUILDID_DIR")
+            .map(PathBuf::from)
+            .or_else(|| Some(std::env::home_dir()?.join(".debug")));
+        let caches = symfs.map(|folder| folder.join(".debug")).into_iter().chain(own).collect();
+        Ok(Self { symfs: symfs.map(Path::to_owned), caches, written })
+    }
+
+    /// `--symfs`, if it is given, and this machine's root.
+    pub fn roots(&self) -> Vec<Root> {
+        let folders = self.symfs.as_deref().into_iter().chain([Path::new("/")]);
+        folders.filter_map(|folder| Root::new(folder).ok()).collect()
+    }
+
+    /// The files of this name that perf keeps for a build id.
+    pub fn cached(&self, build_id: &str, name: &str) -> impl Iterator<Item = File> {
+        let entries = self.caches.iter().filter_map(move |cache| {
+            let (folder, rest) = build_id.split_at_checked(2)?;
+            Some(cache.join(".build-id").join(folder).join(rest))
+        });
+        // In an old cache the entry is the file itself.
+        entries.filter_map(move |entry| {
+            open_regular(&entry.join(name)).or_else(|_| open_regular(&entry)).ok()
+        })
+    }
+
+    /// The files that may have been at `path`, likeliest first.
+    pub fn candidates(&self, path: &Path, build_id: &str) -> impl Iterator<Item = File> {
+        let in_roots = self.roots().into_iter().filter(|_| path.is_absolute());
+        let name = if path.is_absolute() { "elf" } else { "vdso" };
+        in_roots
+            .filter_map(|root| root.open(path).ok())
+            .chain(self.in_symfs(path.file_name().unwrap_or_default().as_ref()))
+            .chain(self.cached(build_id, name))
+    }
+
+    pub fn in_symfs(&self, path: &Path) -> Option<File> {
+        Root::new(self.symfs.as_ref()?).ok()?.open(path).ok()
+    }
+
+    /// For a recording without build ids: the very file that was mapped, if it has not changed.
+    pub fn unchanged(&self, mapped: &MappedFile) -> Option<File> {
+        let file = open_regular(&mapped.path).ok().filter(|_| mapped.path.is_absolute())?;
+        let metadata = file.metadata().ok()?;
+        let is_same = metadata.ino() != 0 && mapped.is_inode_of(&metadata);
+        (is_same && change_time(&metadata) <= self.written).then_some(file)
+    }
+}
+
+pub fn parse(file: File) -> Option<Elf> {
+    Elf::parse(Contents::new(file).ok()?)
+}
+
+/// Old recordings pad a short build id with zeros, and all cut a long one to 20 bytes.
+pub fn is_same_build(recorded: &str, found: &str) -> bool {
+    const MOST_DIGITS: usize = 40;
+    let found = found.get(..MOST_DIGITS).unwrap_or(found);
+    let padding = recorded.strip_prefix(found).filter(|_| !found.is_empty());
+    padding.is_some_and(|padding| padding.bytes().all(|digit| digit == b'0'))
+}
