@@ -7,9 +7,11 @@ use anyhow::Result;
 
 use super::record::ProfileFile;
 use crate::output::file::Destination;
-use crate::output::{json, text};
+use crate::output::names::printable;
+use crate::output::{flame_graph, folded, json, text};
 use crate::profile::{Detail, Overhead, Precision, Profile};
-use crate::view::Options;
+use crate::view::flame::Flame;
+use crate::view::{Options, keys};
 
 const TEXT_NAME_WIDTH: usize = 160;
 
@@ -91,8 +93,9 @@ impl OutputArgs {
             super::warn(&ProfileFile::check(path)?.save(profile)?);
         }
         if let Some(path) = &self.flamegraph {
-            let _ = (profile, options);
-            anyhow::bail!("cannot write {}: flame graphs are not built yet", path.display());
+            let event = sole_event(profile, "--flamegraph");
+            Destination::check(path)?
+                .write(|out| flame_graph::write(out, profile, options, event))?;
         }
         Ok(())
     }
@@ -109,10 +112,34 @@ impl OutputArgs {
         let mut out = BufWriter::with_capacity(64 * 1024, io::stdout().lock());
         if self.json {
             json::write(&mut out, profile, options, overhead)?;
+        } else if self.folded {
+            folded::write(&mut out, &folded_stacks(profile, options))?;
         } else {
             let style = text::Style { name_width: (!self.full_names).then_some(TEXT_NAME_WIDTH) };
             text::write(&mut out, profile, options, overhead, style)?;
         }
         Ok(out.flush()?)
     }
+}
+
+/// Periods of different events do not add up, so stacks are of the first that has samples.
+fn sole_event(profile: &Profile, flag: &str) -> usize {
+    let events = profile.samples().map(|(sample, _)| profile.origins[sample.origin].event);
+    let first = usize::from(events.min().unwrap_or(0));
+    if profile.layout.events.len() > 1 {
+        let name = printable(&profile.layout.events[first].name);
+        super::warn(&format!("{flag} shows one event: {name}"));
+    }
+    first
+}
+
+fn folded_stacks(profile: &Profile, options: &Options) -> Flame {
+    let event = sole_event(profile, "--folded");
+    let by_core_type = options.keys.contains(&&keys::CORE_TYPE);
+    if profile.layout.can_merge() && !options.merge && !by_core_type {
+        super::warn(
+            "--folded adds core types up; with -s core_type, each line starts with its own",
+        );
+    }
+    Flame::new(profile, options, event, by_core_type)
 }

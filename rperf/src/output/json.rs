@@ -81,6 +81,9 @@ impl Serialize for Sheet<'_> {
         write_count(&mut map, table.total)?;
         map.serialize_entry("lost", &table.lost)?;
         map.serialize_entry("unsampled", &table.unsampled)?;
+        if let Some(whole) = table.whole_stacks {
+            map.serialize_entry("whole_stacks", &whole)?;
+        }
         map.serialize_entry(
             "by_core_type",
             &Entries(table.by_core_type.iter().map(|(core_type, count)| (name(*core_type), count))),

@@ -2,6 +2,9 @@
 
 pub mod columns;
 pub mod file;
+pub mod flame_graph;
+pub mod folded;
+mod graph;
 pub mod json;
 pub mod names;
 pub mod summary;

@@ -13,6 +13,12 @@ pub fn rate(event: &EventInfo) -> Option<String> {
     })
 }
 
+/// Rounded down, so that 100% means all.
+pub fn whole_stacks(whole: u64, samples: u64) -> Option<String> {
+    let percent = (100 * u128::from(whole)).checked_div(samples.into())?;
+    Some(format!("{percent}% whole stacks"))
+}
+
 pub fn cost(overhead: &Overhead) -> String {
     let time = |seconds: f64| units::nanoseconds((seconds * 1e9) as u64);
     let (own, bpf, memory) = (

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use unicode_width::UnicodeWidthStr;
 
 use super::columns::{Column, Sheet};
+use super::graph::Graphs;
 use super::names::{fit, printable};
 use super::{summary, units};
 use crate::profile::{Overhead, Profile};
@@ -56,6 +57,9 @@ fn write_heading(out: &mut impl Write, sheet: Sheet) -> io::Result<()> {
         (table.unsampled > 0)
             .then(|| format!("{} unsampled", units::period(table.unsampled, event.is_clock))),
     );
+    facts.extend(
+        table.whole_stacks.and_then(|whole| summary::whole_stacks(whole, table.total.samples)),
+    );
     facts.extend(sheet.filtered());
     writeln!(out, "#\n# {}\n# Event count (approx.): {}", facts.join(", "), table.total.period)?;
     let coverage = sheet.coverage().map(|coverage| format!("Core type: {coverage}"));
@@ -86,7 +90,7 @@ fn write_rows(out: &mut impl Write, sheet: Sheet, style: Style) -> io::Result<()
     for (index, width) in widths[..last].iter_mut().enumerate() {
         *width = rows.clone().map(|row| cell(index, row).width()).fold(*width, usize::max);
     }
-    let mut line = |lead: char, cell: &dyn Fn(usize) -> String| {
+    let line = |out: &mut dyn Write, lead: char, cell: &dyn Fn(usize) -> String| {
         write!(out, "{lead}")?;
         for (index, column) in columns.iter().enumerate() {
             let text = cell(index);
@@ -99,7 +103,14 @@ fn write_rows(out: &mut impl Write, sheet: Sheet, style: Style) -> io::Result<()
         }
         io::Result::Ok(())
     };
-    line('#', &|index| headers[index].clone())?;
-    line('#', &|index| ".".repeat(widths[index]))?;
-    rows.clone().try_for_each(|row| line(' ', &|index| cell(index, row)))
+    line(out, '#', &|index| headers[index].clone())?;
+    line(out, '#', &|index| ".".repeat(widths[index]))?;
+    let mut graphs = Graphs::new(sheet, rows.clone());
+    for row in rows.clone() {
+        line(out, ' ', &|index| cell(index, row))?;
+        if let Some(graphs) = &mut graphs {
+            graphs.write(out, row, style.name_width.unwrap_or(usize::MAX))?;
+        }
+    }
+    Ok(())
 }

@@ -1,65 +1,109 @@
 //! Groups a profile's samples into rows, for each event.
 
+use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
 use super::Options;
-use super::keys::Key;
+use super::keys::{COMM, Key};
 use super::row::{Codes, Part, Row};
-use crate::profile::{Count, Profile, Sample};
+use crate::profile::{CUT, Count, Id, Location, Origin, Profile, Sample};
 
 pub struct Grouped {
     pub rows: IndexMap<Codes, Row, RandomState>,
     /// For each core type: all samples, and those that pass the filter.
     pub totals: Vec<Count>,
     pub shown: Vec<Count>,
+    pub whole_stacks: Option<Vec<Count>>,
 }
 
 pub fn codes(profile: &Profile, keys: &[Key], sample: Sample) -> Codes {
     keys.iter().map(|key| (key.code)(profile, sample)).collect()
 }
 
+/// For each origin, the first of those that no sort key or filter tells from it.
+pub fn alike_origins(profile: &Profile, options: &Options) -> Vec<Id<Origin>> {
+    let Some((any, _)) = profile.samples().next() else { return Vec::new() };
+    let filter_keys = options.filter.conditions.iter().map(|condition| condition.key);
+    let keys: Vec<Key> = options.keys.iter().copied().chain(filter_keys).chain([&COMM]).collect();
+    let mut firsts = HashMap::default();
+    let first_like = |(origin, Origin { event, .. }): (_, &Origin)| {
+        *firsts.entry((*event, codes(profile, &keys, Sample { origin, ..any }))).or_insert(origin)
+    };
+    profile.origins.iter().map(first_like).collect()
+}
+
+/// For each frame, whether its stack was cut. Empty if none was.
+fn cut_frames(profile: &Profile) -> Vec<bool> {
+    let Some(cut) = profile.names.find(CUT) else { return Vec::new() };
+    let mut is_cut = Vec::with_capacity(profile.frames.len());
+    for (_, frame) in profile.frames.iter() {
+        is_cut.push(match frame.callers.frame() {
+            Some(outer) => is_cut[outer.index()],
+            None => profile.function_at(frame.location).name == cut,
+        });
+    }
+    is_cut
+}
+
 pub fn by_event(profile: &Profile, options: &Options) -> Vec<Grouped> {
     let core_types = profile.layout.core_types.len();
     let zeros = vec![Count::default(); core_types];
-    let empty =
-        |_| Grouped { rows: IndexMap::default(), totals: zeros.clone(), shown: zeros.clone() };
+    let empty = |_| Grouped {
+        rows: IndexMap::default(),
+        totals: zeros.clone(),
+        shown: zeros.clone(),
+        whole_stacks: profile.layout.has_stacks.then(|| zeros.clone()),
+    };
     let mut events: Vec<Grouped> = profile.layout.events.iter().map(empty).collect();
-    // For each row, the last sample that it was counted as a caller of: recursion counts once.
+    // For each row, the last sample that it was counted for: recursion counts once.
     let mut last_counted = vec![Vec::new(); events.len()];
     let has_children = options.has_children(profile);
+    let (alike, cut_frames) = (alike_origins(profile, options), cut_frames(profile));
+    // For each location, the origin that last reached it and their row. Callers repeat endlessly.
+    let mut last_rows: Vec<Option<(Id<Origin>, Option<u32>)>> = vec![None; profile.locations.len()];
     let mut passes = options.filter.on(profile);
     for (index, (sample, count)) in profile.samples().enumerate() {
-        let origin = &profile.origins[sample.origin];
+        let (origin, like) = (&profile.origins[sample.origin], alike[sample.origin.index()]);
         let (event, core_type) = (usize::from(origin.event), usize::from(origin.core_type));
-        let grouped = &mut events[event];
+        let (grouped, last_counted) = (&mut events[event], &mut last_counted[event]);
         grouped.totals[core_type] += count;
-        let callers =
-            has_children.then(|| profile.call_sites(sample.callers)).into_iter().flatten();
+        let is_cut = sample.callers.frame().and_then(|frame| cut_frames.get(frame.index()));
+        if let Some(whole) = grouped.whole_stacks.as_mut().filter(|_| is_cut != Some(&true)) {
+            whole[core_type] += count;
+        }
         let mut is_shown = false;
-        for (depth, location) in [sample.location].into_iter().chain(callers).enumerate() {
+        let mut count_frame = |location: Id<Location>, own: Count| {
             let frame = Sample { location, ..sample };
-            if !passes(frame) {
-                continue;
-            }
+            let last_row = &mut last_rows[location.index()];
+            last_row.take_if(|(origin, _)| *origin != like);
+            let (_, row) = *last_row.get_or_insert_with(|| {
+                let row = passes(frame).then(|| {
+                    let entry = grouped.rows.entry(codes(profile, &options.keys, frame));
+                    let row = entry.index();
+                    entry.or_insert_with_key(|codes| {
+                        last_counted.push(usize::MAX);
+                        Row::new(codes.clone(), frame, core_types)
+                    });
+                    row as u32
+                });
+                (like, row)
+            });
+            let Some(row) = row.map(|row| row as usize) else { return };
             is_shown = true;
-            let entry = grouped.rows.entry(codes(profile, &options.keys, frame));
-            let mut part =
-                Part { own: if depth == 0 { count } else { Count::default() }, ..Part::default() };
-            if has_children {
-                let last_counted: &mut Vec<usize> = &mut last_counted[event];
-                last_counted.resize(last_counted.len().max(entry.index() + 1), usize::MAX);
-                if std::mem::replace(&mut last_counted[entry.index()], index) == index {
-                    continue;
+            if std::mem::replace(&mut last_counted[row], index) != index {
+                let row = &mut grouped.rows[row];
+                // A thread is shown with the name under which it did most.
+                if count.period > row.weight() {
+                    row.example = frame;
                 }
-                part.children = count;
+                let children = if has_children { count } else { Count::default() };
+                row.add(core_type, &Part { own, children, ..Part::default() });
             }
-            let row = entry.or_insert_with_key(|codes| Row::new(codes.clone(), frame, core_types));
-            // A thread is shown with the name under which it did most.
-            if count.period > row.weight() {
-                row.example = frame;
-            }
-            row.add(core_type, &part);
+        };
+        count_frame(sample.location, count);
+        if has_children {
+            profile.call_sites(sample.callers).for_each(|site| count_frame(site, Count::default()));
         }
         if is_shown {
             grouped.shown[core_type] += count;

@@ -122,7 +122,7 @@ pub static CPU: SortKey = SortKey {
     value: |profile, sample| Value::Number(profile.origins[sample.origin].cpu.into()),
 };
 
-static CORE_TYPE: SortKey = SortKey {
+pub static CORE_TYPE: SortKey = SortKey {
     name: "core_type",
     header: "Core type",
     about: "the kind of core",

@@ -2,7 +2,9 @@
 //! filtering and merging core types lose nothing and are the same in every command.
 
 pub mod call_graph;
+pub mod call_tree;
 mod filter;
+pub mod flame;
 mod group;
 pub mod hierarchy;
 pub mod keys;
@@ -16,7 +18,7 @@ use self::group::Grouped;
 use self::keys::Needs;
 pub use self::keys::{Key, Value};
 pub use self::row::{Codes, Part, Row};
-use crate::profile::{Count, Detail, EventInfo, Precision, Profile, Slice};
+use crate::profile::{Count, Detail, EventInfo, Origin, Precision, Profile, Slice};
 
 pub const NOTHING_TO_MERGE: &str = "--hybrid-merge: no events to merge across core PMUs";
 
@@ -60,6 +62,15 @@ impl Options {
     pub fn has_children(&self, profile: &Profile) -> bool {
         self.children && profile.layout.has_stacks && !self.hierarchy
     }
+
+    pub fn shown_call_graph(&self, profile: &Profile) -> Option<CallGraph> {
+        self.call_graph.filter(|_| profile.layout.has_stacks)
+    }
+
+    pub fn order(&self, profile: &Profile) -> Order {
+        let usual = if self.has_children(profile) { Order::Caller } else { Order::Callee };
+        self.call_graph.and_then(|graph| graph.order).unwrap_or(usual)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -76,6 +87,8 @@ pub struct Table {
     pub shown: Count,
     pub lost: u64,
     pub unsampled: u64,
+    /// The samples whose stacks were not cut, if there are stacks.
+    pub whole_stacks: Option<u64>,
     /// The period that is 100%.
     whole: u64,
     /// Heaviest first. Flat, also for a hierarchy.
@@ -86,6 +99,16 @@ impl Table {
     /// Percent of the table.
     pub fn share(&self, period: u64) -> f64 {
         100.0 * period as f64 / self.whole.max(1) as f64
+    }
+
+    /// The least period that has this share.
+    pub fn period_of(&self, percent: f64) -> u64 {
+        (self.whole as f64 * percent / 100.0).ceil() as u64
+    }
+
+    fn covers(&self, origin: &Origin) -> bool {
+        usize::from(origin.event) == self.event
+            && self.core_type.is_none_or(|core_type| core_type == usize::from(origin.core_type))
     }
 
     pub fn is_merged(&self) -> bool {
@@ -151,6 +174,7 @@ fn table(
         shown,
         lost: parts().fold(0, |sum, part| part.lost.saturating_add(sum)),
         unsampled: parts().fold(0, |sum, part| part.unsampled.saturating_add(sum)),
+        whole_stacks: grouped.whole_stacks.as_deref().map(|whole| sum(whole).samples),
         whole: if options.relative { shown.period } else { total.period },
         rows,
     }

@@ -1,0 +1,139 @@
+// Zoom and search for the flame graph that this script is embedded in.
+// Names are only ever read and written as text.
+
+const HINT = "Click a frame to zoom, and Esc or the bottom frame to go back.";
+
+/**
+ * @typedef {object} Frame
+ * @property {Element} group
+ * @property {Element} box
+ * @property {Element} label
+ * @property {string} name
+ * @property {string} facts
+ * @property {number} depth
+ * @property {number} start
+ * @property {number} weight
+ * @property {number} index
+ * @property {number} end The index of the first frame after those on top of this one.
+ */
+
+/** @param {string} id */
+const element = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
+
+const graph = element("frames");
+const search = /** @type {HTMLInputElement} */ (element("search"));
+const margin = Number(graph.dataset.margin);
+const letterWidth = Number(graph.dataset.letter);
+const stack = readFrames();
+const byGroup = new Map(stack.map((frame) => [frame.group, frame]));
+let zoomed = stack[0];
+
+/** @returns {Frame[]} Each frame, followed by those on top of it. */
+function readFrames() {
+  const groups = [...graph.children];
+  /** @type {Frame[]} */
+  const unfinished = [];
+  return groups.map((group, index) => {
+    const [title, box, label] = group.children;
+    const [name, facts] = (title.textContent ?? "").split("\n");
+    const [depth, start, weight] = (group.getAttribute("data-at") ?? "").split(" ").map(Number);
+    for (const finished of unfinished.splice(depth)) {
+      finished.end = index;
+    }
+    const end = groups.length;
+    const frame = { group, box, label, name, facts, depth, start, weight, index, end };
+    unfinished.push(frame);
+    return frame;
+  });
+}
+
+/**
+ * Leaves out the middle of a name, since its end says most.
+ * @param {string} name
+ * @param {number} room In letters.
+ */
+function shorten(name, room) {
+  if (room < 3 || name.length <= room) {
+    return name.length <= room ? name : "";
+  }
+  const head = Math.floor((room - 1) / 3);
+  return `${name.slice(0, head)}…${name.slice(head + 1 - room)}`;
+}
+
+/** @param {Frame} target */
+function zoom(target) {
+  zoomed = target;
+  const span = 100 - 2 * margin;
+  const scale = span / Math.max(target.weight, 1);
+  const letters = document.documentElement.clientWidth / 100 / letterWidth;
+  for (const frame of stack) {
+    const isOuter = frame.index < target.index && target.index < frame.end;
+    const isInner = target.index <= frame.index && frame.index < target.end;
+    frame.group.classList.toggle("outer", isOuter);
+    frame.group.classList.toggle("hidden", !isOuter && !isInner);
+    if (isOuter || isInner) {
+      const x = `${margin + (isOuter ? 0 : (frame.start - target.start) * scale)}%`;
+      const width = isOuter ? span : frame.weight * scale;
+      frame.box.setAttribute("x", x);
+      frame.box.setAttribute("width", `${width}%`);
+      frame.label.setAttribute("x", x);
+      frame.label.textContent = shorten(frame.name, Math.floor(width * letters - 0.5));
+    }
+  }
+}
+
+function highlight() {
+  const text = search.value.toLowerCase();
+  let matched = 0;
+  let countedUntil = 0;
+  for (const frame of stack.slice(1)) {
+    const isMatch = text !== "" && frame.name.toLowerCase().includes(text);
+    frame.group.classList.toggle("match", isMatch);
+    if (isMatch && frame.index >= countedUntil) {
+      matched += frame.weight;
+      countedUntil = frame.end;
+    }
+  }
+  const share = (100 * matched) / Math.max(stack[0].weight, 1);
+  element("matched").textContent = text === "" ? "" : `${share.toFixed(2)}% match`;
+}
+
+/** @param {Event} event */
+function frameAt(event) {
+  const group = event.target instanceof Element && event.target.parentElement;
+  return group ? byGroup.get(group) : undefined;
+}
+
+document.addEventListener("click", (event) => {
+  const frame = frameAt(event);
+  if (frame) {
+    zoom(frame);
+  }
+});
+document.addEventListener("mouseover", (event) => {
+  const frame = frameAt(event);
+  element("details").textContent = frame ? `${frame.facts}: ${frame.name}` : HINT;
+});
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Escape" && search.value !== "") {
+    search.value = "";
+    highlight();
+  } else if (event.key === "Escape") {
+    search.blur();
+    zoom(stack[0]);
+  } else if (event.key === "/" && event.target !== search) {
+    event.preventDefault();
+    search.focus({ preventScroll: true });
+  }
+});
+search.addEventListener("input", highlight);
+window.addEventListener("resize", () => zoom(zoomed));
+window.addEventListener("scroll", () => {
+  element("header").setAttribute("transform", `translate(0 ${window.scrollY})`);
+});
+
+document.documentElement.setAttribute("width", "100%");
+element("details").textContent = stack[0].weight > 0 ? HINT : "There are no samples.";
+zoom(zoomed);
+// A tall graph opens at its root.
+window.scrollTo(0, document.documentElement.scrollHeight);

@@ -1,0 +1,85 @@
+//! Draws frames as one SVG file that needs nothing else. It knows nothing of what they measure.
+
+use std::io::{self, Write};
+
+use crate::output::names::{fit, printable};
+
+/// In pixels. A browser stretches the width to its window's.
+const WIDTH: f64 = 1200.0;
+const LETTER_WIDTH: f64 = 7.3;
+const ROW_HEIGHT: usize = 17;
+const HEADER_HEIGHT: usize = 62;
+/// Percent of the width that is left free on each side.
+const MARGIN: f64 = 0.8;
+const LONGEST_NAME: usize = 1000;
+
+pub struct Frame<'a> {
+    pub name: &'a str,
+    /// Shown with the name when the pointer is on the frame.
+    pub facts: String,
+    pub depth: usize,
+    /// The weight that is to its left.
+    pub start: u64,
+    pub weight: u64,
+    pub colour: [u8; 3],
+}
+
+/// The first frame is the root, and each is followed by those on top of it.
+pub fn write(out: &mut dyn Write, title: &str, frames: &[Frame]) -> io::Result<()> {
+    let rows = frames.iter().map(|frame| frame.depth + 1).max().unwrap_or(0);
+    let height = HEADER_HEIGHT + rows * ROW_HEIGHT + 10;
+    let (title, style) = (escape(title), include_str!("style.css"));
+    write!(
+        out,
+        r#"<?xml version="1.0" encoding="UTF-8"?>
+<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}">
+<title>{title}</title>
+<style>{style}</style>
+<rect id="background" width="100%" height="100%"/>
+<g id="frames" data-margin="{MARGIN}" data-letter="{LETTER_WIDTH}">
+"#
+    )?;
+    let scale = (100.0 - 2.0 * MARGIN) / frames.first().map_or(1, |root| root.weight.max(1)) as f64;
+    for Frame { name, facts, depth, start, weight, colour: [red, green, blue] } in frames {
+        let (x, width) = (MARGIN + *start as f64 * scale, *weight as f64 * scale);
+        let y = HEADER_HEIGHT + (rows - 1 - depth) * ROW_HEIGHT;
+        let name = printable(name);
+        let room = (width / 100.0 * WIDTH / LETTER_WIDTH - 0.5) as usize;
+        let label = if room < 3 { String::new() } else { escape(&fit(&name, room)) };
+        let (name, facts) = (escape(&fit(&name, LONGEST_NAME)), escape(facts));
+        writeln!(
+            out,
+            "<g data-at=\"{depth} {start} {weight}\"><title>{name}\n{facts}</title>\
+             <rect x=\"{x:.3}%\" y=\"{y}\" width=\"{width:.3}%\" height=\"{}\" \
+             fill=\"#{red:02x}{green:02x}{blue:02x}\"/>\
+             <text x=\"{x:.3}%\" y=\"{}\" dx=\"3\">{label}</text></g>",
+            ROW_HEIGHT - 1,
+            y + 12,
+        )?;
+    }
+    let script = include_str!("script.js");
+    write!(
+        out,
+        r#"</g>
+<g id="header">
+<rect width="100%" height="{}"/>
+<text id="heading" x="{MARGIN}%" y="24">{title}</text>
+<text id="details" x="{MARGIN}%" y="48"/>
+<text id="matched" x="{right}%" y="23" dx="-250"/>
+<foreignObject x="{right}%" y="6" width="240" height="28" transform="translate(-240)">
+<input xmlns="http://www.w3.org/1999/xhtml" id="search" type="search" placeholder="Search (/)" aria-label="Search"/>
+</foreignObject>
+</g>
+<script><![CDATA[
+{script}]]></script>
+</svg>
+"#,
+        HEADER_HEIGHT - 4,
+        right = 100.0 - MARGIN,
+    )
+}
+
+/// For the content of an element. No name is ever put in an attribute or a script.
+fn escape(text: &str) -> String {
+    printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+}
