@@ -9,6 +9,7 @@ pub mod output;
 pub mod perfdata;
 pub mod pprof;
 pub mod profile;
+pub mod stat;
 pub mod symbols;
 pub mod sys;
 pub mod tui;

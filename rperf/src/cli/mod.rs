@@ -9,6 +9,7 @@ mod record;
 mod report;
 mod sampling_args;
 mod signals;
+mod stat;
 mod target_args;
 mod top;
 mod view_args;
@@ -45,6 +46,9 @@ enum Command {
     /// Show rperf's files, other pprof profiles or perf.data
     #[command(args_override_self = true)]
     Report(Box<report::Args>),
+    /// Count events in a command, a process, a cgroup or the machine
+    #[command(args_override_self = true)]
+    Stat(Box<stat::Args>),
     /// List this machine's events and core types
     List(list::Args),
     /// Check what works on this machine, and say how to fix what does not
@@ -67,6 +71,7 @@ fn run(cli: Cli) -> Result<u8> {
         Command::Top(args) => block_on(top::run(*args)),
         Command::Record(args) => block_on(record::run(*args)),
         Command::Report(args) => report::run(*args),
+        Command::Stat(args) => block_on(stat::run(*args)),
         Command::List(args) => {
             list::run(args, &this_machine()?, &mut io::stdout().lock()).map(|()| 0)
         }

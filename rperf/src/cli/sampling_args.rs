@@ -31,6 +31,10 @@ pub struct CoreTypeArgs {
 }
 
 impl CoreTypeArgs {
+    pub fn are_named(&self) -> bool {
+        !self.core_types.is_empty()
+    }
+
     pub fn machine(&self) -> Result<Machine> {
         let mut machine = super::this_machine()?;
         machine.name_core_types(&self.core_types)?;

@@ -45,9 +45,13 @@ impl TargetArgs {
         !self.command.is_empty()
     }
 
+    pub fn cgroup_names(&self) -> Vec<String> {
+        parse::items(&self.cgroups).map(str::to_owned).collect()
+    }
+
     pub fn target(&self, machine: &Machine) -> Result<Target> {
         let (pids, tids) = (self.pids.concat(), self.tids.concat());
-        let names: Vec<String> = parse::items(&self.cgroups).map(str::to_owned).collect();
+        let names = self.cgroup_names();
         let scope = if !pids.is_empty() || !tids.is_empty() {
             Scope::Tasks { pids, tids }
         } else if !names.is_empty() {

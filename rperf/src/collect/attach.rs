@@ -6,7 +6,7 @@
 
 use std::collections::hash_map::Entry;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 use rperf_common::fold_log::{Record, Records};
 
@@ -42,18 +42,7 @@ impl Attacher {
         pids: &[u32],
         tids: &[u32],
     ) -> Result<Self> {
-        ensure!(
-            procfs::is_ours(),
-            "/proc belongs to another pid namespace; mount this one's, as `unshare --mount-proc` does"
-        );
-        for (task, kind) in
-            pids.iter().map(|pid| (pid, "process")).chain(tids.iter().map(|tid| (tid, "thread")))
-        {
-            ensure!(
-                procfs::threads(*task).into_iter().any(procfs::is_running),
-                "there is no {kind} {task}; check the id with `ps`"
-            );
-        }
+        procfs::check_running(pids, tids)?;
         let mut attacher = Self::default();
         let family = if pids.is_empty() { Vec::new() } else { procfs::with_descendants(pids) };
         let threads: Vec<u32> = family.iter().copied().flat_map(procfs::threads).collect();

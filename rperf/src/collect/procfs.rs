@@ -3,6 +3,7 @@
 use std::fs;
 use std::sync::OnceLock;
 
+use anyhow::{Result, ensure};
 use foldhash::HashMap;
 use rustix::process::Pid;
 
@@ -31,6 +32,23 @@ pub fn exists(pid: u32) -> bool {
 
 pub fn is_running(tid: u32) -> bool {
     status_field(tid, "State").is_some_and(|state| !state.starts_with(['Z', 'X']))
+}
+
+/// Refuses a target that does not exist.
+pub fn check_running(pids: &[u32], tids: &[u32]) -> Result<()> {
+    ensure!(
+        is_ours(),
+        "/proc belongs to another pid namespace; mount this one's, as `unshare --mount-proc` does"
+    );
+    for (task, kind) in
+        pids.iter().map(|pid| (pid, "process")).chain(tids.iter().map(|tid| (tid, "thread")))
+    {
+        ensure!(
+            threads(*task).into_iter().any(is_running),
+            "there is no {kind} {task}; check the id with `ps`"
+        );
+    }
+    Ok(())
 }
 
 fn numbered_entries(folder: &str) -> Vec<u32> {

@@ -82,8 +82,13 @@ impl Event {
         if !self.is_named_by_pmu || there.next().is_some() {
             return Some(self.name.clone());
         }
+        Some(self.name_within(&encoding.pmu))
+    }
+
+    /// Its name in the style of a PMU's event, such as `cpu_core/cycles/u`.
+    pub fn name_within(&self, pmu: &str) -> String {
         let (body, modifiers) = split_modifiers(&self.name);
-        Some(format!("{}/{body}/{modifiers}", encoding.pmu))
+        format!("{pmu}/{body}/{modifiers}")
     }
 }
 

@@ -31,6 +31,36 @@ pub fn cpu_time() -> Duration {
     read_clock(ClockId::ProcessCPUTime)
 }
 
+/// The user and system time of all children that have been waited for.
+pub fn children_cpu_times() -> [Duration; 2] {
+    // SAFETY: zeroes are a valid `rusage`, which is all that the call writes to.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
+        usage
+    };
+    [usage.ru_utime, usage.ru_stime]
+        .map(|time| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000))
+}
+
+/// The user's thousands separator, which is empty in the C locale, and decimal point.
+pub fn number_punctuation() -> [String; 2] {
+    // SAFETY: the locale is used only if it exists, and its strings are copied before it is freed.
+    unsafe {
+        let locale = libc::newlocale(libc::LC_NUMERIC_MASK, c"".as_ptr(), std::ptr::null_mut());
+        if locale.is_null() {
+            return [String::new(), ".".to_owned()];
+        }
+        let marks = [libc::THOUSEP, libc::RADIXCHAR].map(|item| {
+            std::ffi::CStr::from_ptr(libc::nl_langinfo_l(item, locale))
+                .to_string_lossy()
+                .into_owned()
+        });
+        libc::freelocale(locale);
+        marks
+    }
+}
+
 pub fn resident_bytes() -> u64 {
     let statm = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
     let pages = statm.split(' ').nth(1).and_then(|pages| pages.parse::<u64>().ok());

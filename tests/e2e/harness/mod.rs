@@ -12,7 +12,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 pub use machine::{Cgroup, Setting, core_pmus};
-pub use need::{Need, is_guest, trial};
+pub use need::{Need, is_guest, peer_perf, trial};
 pub use process::{Output, Process, command, workload, workload_path};
 pub use profile::{Count, Profile, Rows, percent_in_text};
 pub use rperf::{Attached, CLOCK, FAULTS, profile, rperf, rperf_path, top};

@@ -12,6 +12,8 @@ pub enum Need {
     Program(&'static str),
     /// It may run on the CPUs numbered below this.
     Cpus(usize),
+    /// The perf that [`peer_perf`] names.
+    Perf,
     HybridPmu,
     OneCoreType,
     NoPmu,
@@ -20,6 +22,10 @@ pub enum Need {
 
 pub fn is_guest() -> bool {
     env::var_os("RPERF_GUEST").is_some()
+}
+
+pub fn peer_perf() -> String {
+    env::var("RPERF_PEER_PERF").unwrap_or_else(|_| "perf".into())
 }
 
 impl Need {
@@ -31,6 +37,12 @@ impl Need {
             Self::Program(name) => {
                 let path = env::var_os("PATH").unwrap_or_default();
                 (env::split_paths(&path).any(|folder| folder.join(name).is_file()), name.into())
+            }
+            Self::Perf => {
+                let version = super::command(&peer_perf()).arg("--version").output();
+                let is_known =
+                    version.is_ok_and(|version| version.stdout.starts_with(b"perf version 6.12"));
+                (is_known, "perf 6.12: set RPERF_PEER_PERF".into())
             }
             Self::Cpus(count) => {
                 let allowed = rustix::thread::sched_getaffinity(None).unwrap();

@@ -15,11 +15,13 @@ mod events;
 mod files;
 mod hybrid;
 mod kernel;
+mod like_perf;
 mod machine;
 mod output;
 mod privileges;
 mod processes;
+mod stat;
 mod symbols;
 mod tui;
 
-topics!(counting events processes files symbols kernel output errors privileges tui core_types hybrid machine);
+topics!(counting events processes files symbols kernel output errors privileges tui core_types hybrid stat like_perf machine);

@@ -30,6 +30,7 @@ fn perform(step: &str, block: impl Fn() + Sync) {
     let number = || arguments[arguments.len() - 1].parse::<u64>().expect(step);
     match name {
         "spin" => work::spin(arguments[0], number()),
+        "rounds" => work::run_rounds(number()),
         "faults" => work::fault(number(), |_| ()),
         "renaming-faults" => work::fault_under_many_names(number()),
         "slow-faults" => work::fault_slowly(number()),

@@ -59,6 +59,11 @@ spinners! {
     rust_v0 "_RNvNtCs1234_5known6modern4spin" 6,
 }
 
+/// The same instructions in every run: at least 100,000 for each round.
+pub fn run_rounds(count: u64) {
+    (0..count).for_each(|_| first());
+}
+
 #[unsafe(no_mangle)]
 #[inline(never)]
 fn touch_page(page: *mut u8) {

@@ -6,6 +6,7 @@ mod footprint;
 mod measure;
 mod report;
 mod scenarios;
+mod stat;
 mod terminal;
 
 use std::env;
@@ -26,7 +27,7 @@ use crate::{run, tools};
 #[derive(clap::Args)]
 pub struct Options {
     /// The scenarios to run [default: all]
-    #[arg(value_name = "SCENARIO", value_parser = PossibleValuesParser::new(SCENARIOS.iter().map(|scenario| scenario.name)))]
+    #[arg(value_name = "SCENARIO", value_parser = PossibleValuesParser::new(SCENARIOS.iter().map(|scenario| scenario.name).chain([stat::NAME])))]
     scenarios: Vec<String>,
     /// How long each tool runs
     #[arg(long, default_value_t = 60, value_parser = value_parser!(u64).range(3..=86_400))]
@@ -76,11 +77,19 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
     ensure!(versions[Program::Rperf as usize].is_some(), "{} --version failed", rperf.display());
     report::print_preamble(versions.iter().flatten(), options.seconds)?;
 
+    let is_chosen = |name| options.scenarios.is_empty() || options.scenarios.contains(&name);
+    if is_chosen(stat::NAME.to_owned()) {
+        let perf = versions[Program::Perf as usize].as_ref().map(|_| command(Program::Perf));
+        print!("{}", stat::measure(command(Program::Rperf), perf)?);
+    }
+    if !SCENARIOS.iter().any(|scenario| is_chosen(scenario.name.to_owned())) {
+        return Ok(());
+    }
+
     let _statistics = bpf::enable_statistics()?;
     let arena = Arena::create()?;
     let duration = Duration::from_secs(options.seconds);
     let mut failures = 0;
-    let is_chosen = |name| options.scenarios.is_empty() || options.scenarios.contains(&name);
     for scenario in SCENARIOS.iter().filter(|scenario| is_chosen(scenario.name.to_owned())) {
         eprintln!("{}: no profiler", scenario.name);
         let baseline = measure::baseline(&arena, &scenario.workload, duration)?;

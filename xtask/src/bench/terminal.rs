@@ -60,7 +60,7 @@ impl Session {
 
     /// Interrupts the tool, and gives the kernel's account of its whole life.
     pub fn finish(self) -> Result<Ending> {
-        let mut reaped = reap(self.pid)?;
+        let mut reaped = wait(self.pid, libc::WNOHANG)?;
         let was_running = reaped.is_none();
         if was_running {
             process::kill_process(self.pid, Signal::INT)?;
@@ -73,25 +73,28 @@ impl Session {
                 None => {}
             }
             thread::sleep(Duration::from_millis(20));
-            reaped = reap(self.pid)?;
+            reaped = wait(self.pid, libc::WNOHANG)?;
         };
-        let time =
-            |time: libc::timeval| Duration::new(time.tv_sec as _, time.tv_usec as u32 * 1000);
         Ok(Ending {
             // perf record ends by raising the signal that stopped it.
             is_clean: was_running && (status == 0 || libc::WTERMSIG(status) == libc::SIGINT),
-            cpu: time(usage.ru_utime) + time(usage.ru_stime),
+            cpu: cpu_time(&usage),
             peak_rss: usage.ru_maxrss as u64 * 1024,
             screen: self.reader.join().expect("the reader does not panic"),
         })
     }
 }
 
+pub fn cpu_time(usage: &libc::rusage) -> Duration {
+    let time = |time: libc::timeval| Duration::new(time.tv_sec as _, time.tv_usec as u32 * 1000);
+    time(usage.ru_utime) + time(usage.ru_stime)
+}
+
 /// The wait status and resource usage of a child, if it has ended.
-fn reap(pid: Pid) -> io::Result<Option<(i32, libc::rusage)>> {
+pub fn wait(pid: Pid, flags: i32) -> io::Result<Option<(i32, libc::rusage)>> {
     let (mut status, mut usage) = (0, MaybeUninit::uninit());
     // SAFETY: both pointers are valid for writes of their types.
-    match unsafe { libc::wait4(pid.as_raw_pid(), &mut status, libc::WNOHANG, usage.as_mut_ptr()) } {
+    match unsafe { libc::wait4(pid.as_raw_pid(), &mut status, flags, usage.as_mut_ptr()) } {
         -1 => Err(io::Error::last_os_error()),
         0 => Ok(None),
         // SAFETY: wait4 fills the usage when it returns a pid.

@@ -63,7 +63,7 @@ const HYBRID: Guest = Guest {
     cpus: 4,
     command_line: "RPERF_GUEST_HYBRID=1",
     device_tree: Some(include_str!("hybrid.dts")),
-    tests: &["hybrid::", "counting::", "kernel::", "machine::"],
+    tests: &["hybrid::", "stat::", "counting::", "kernel::", "machine::"],
 };
 
 pub const GUESTS: &[Guest] = &[
