@@ -5,7 +5,7 @@ use std::env;
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::{lint, target_dir, tools};
+use crate::{lint, target_dir, tools, vm};
 
 /// What the end-to-end tests build their workloads with, and run them in.
 const PACKAGES: &[&str] =
@@ -15,6 +15,7 @@ pub fn run(shell: &Shell) -> Result<()> {
     tools::install_packages(shell, PACKAGES)?;
     lint::run(shell)?;
     test_workspace(shell)?;
+    vm::run(shell, &vm::Options::default())?;
     build_packages(shell)
 }
 

@@ -74,7 +74,7 @@ fn a_container_is_named_from_its_own_files() {
 }
 
 fn a_short_lived_container_is_named_from_its_own_files() {
-    // Emulation slows rperf down, but not the clock.
+    // A guest's CPU is a tenth as fast as a real one.
     let life = if is_guest() { 200 } else { 20 };
     let scratch = Scratch::new();
     let profile = profile(CLOCK, &workload(&in_container(&scratch, &format!("spin=first:{life}"))));
