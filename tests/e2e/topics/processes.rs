@@ -82,9 +82,10 @@ fn a_pid_includes_its_later_threads_and_children() {
 fn attaching_to_a_forking_parent_misses_no_child() {
     let mut target = Process::start(&workload("keep-forking [ faults=20 ]"));
     target.await_output(|output| !output.stdout.is_empty());
-    let top =
-        Attached::new(&format!("{FAULTS} -s tgid,sym --symbols touch_page -p {}", target.pid()));
-    let born_before = target.output().stdout.lines().count();
+    let mut top = top(&format!("{FAULTS} -s tgid,sym --symbols touch_page -p {}", target.pid()));
+    // Room for hundreds of children, in case a busy machine keeps rperf waiting.
+    top.env("RPERF_LOG_BYTES", "500000");
+    let top = Attached::spawn(top);
     target.resume();
     let children = target.finish().success().stdout;
     let profile = Profile::parse(top.0.finish());
@@ -92,10 +93,7 @@ fn attaching_to_a_forking_parent_misses_no_child() {
     let touches = profile.sym("touch_page");
     let faults = |pid: &str| touches.clone().with("tgid", pid.parse::<u32>().unwrap()).samples();
     let faults: Vec<u64> = children.lines().map(faults).collect();
-    // From the first child that is counted on, each is counted once.
-    let first = faults.iter().position(|&count| count > 0).expect("a child is counted");
-    assert!(first <= born_before, "{born_before} were born before: {faults:?}");
-    assert!(faults[first..].iter().all(|&count| count == 20), "{faults:?}");
+    assert!(faults.iter().all(|&count| count == 20), "not each counted once: {faults:?}");
 }
 
 fn several_pids_are_counted_and_no_others() {

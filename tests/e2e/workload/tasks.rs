@@ -1,8 +1,9 @@
 //! Processes, their names, and the places where they run.
 
 use std::ffi::CString;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::os::fd::AsRawFd;
+use std::time::Duration;
 
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
 use rustix::process::{Pid, Uid, WaitOptions, waitpid};
@@ -51,16 +52,16 @@ pub fn reap(child: Pid) {
     }
 }
 
-/// Forks and prints pids until there is input, and a few times more. Only then do all the
-/// children run `block`.
+/// Forks and prints pids until there is input, and a few times more. Only then do the
+/// children run `block`, one after another.
 pub fn keep_forking(block: impl Fn()) {
     const MOST_CHILDREN: usize = 2000;
-    let (mut gate, latch) = std::io::pipe().unwrap();
+    let (mut gate, mut latch) = std::io::pipe().unwrap();
     let mut fork_one = || {
         let child = fork(None, || {
             // SAFETY: the child exits without dropping its copy of `latch`.
             unsafe { libc::close(latch.as_raw_fd()) };
-            gate.read_to_end(&mut Vec::new()).unwrap();
+            gate.read_exact(&mut [0]).unwrap();
             block();
         });
         println!("{}", child.as_raw_pid());
@@ -74,7 +75,10 @@ pub fn keep_forking(block: impl Fn()) {
     }
     super::await_input();
     children.extend((0..5).map(|_| fork_one()));
-    drop(latch);
+    for _ in &children {
+        latch.write_all(&[0]).unwrap();
+        std::thread::sleep(Duration::from_millis(2));
+    }
     children.into_iter().for_each(reap);
 }
 
