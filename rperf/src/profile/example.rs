@@ -83,3 +83,20 @@ pub fn hybrid() -> Profile {
     add(&mut profile, (0, 1), "helper1;[kernel.kallsyms]!clear_page", 40, 400_000);
     profile
 }
+
+/// A period of 1000 on two core types, with recursion, a shared callee and a stack that was cut.
+pub fn stacks() -> Profile {
+    let mut profile = empty(&["cycles"], &["cpu_core", "cpu_atom"]);
+    for (core_type, stack, period) in [
+        (0, "app;app!main;app!parse", 100),
+        (0, "app;app!main;app!parse;app!parse", 150),
+        (0, "app;app!main;app!parse;app!parse;libc!memcpy", 300),
+        (1, "app;app!main;app!render;libc!memcpy", 200),
+        (1, "app;app!main;app!render;libc!memcpy;[kernel]!page_fault", 196),
+        (1, "app;app!main;app!tiny", 4),
+        (1, "app;[unknown]![cut];libc![unknown]", 50),
+    ] {
+        add(&mut profile, (0, core_type), stack, period, period);
+    }
+    profile
+}

@@ -3,10 +3,15 @@
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::bindings::{self, Action};
+use super::calls;
+use super::flame::FlameView;
 use super::pane::{Folding, Pane, RowName};
 use super::status::Status;
+use crate::output::flame_graph;
 use crate::profile::Profile;
-use crate::view::{self, Condition, Filter, Key, Options, keys};
+use crate::view::{self, Condition, Filter, Key, Options, Order, keys};
+
+const NO_STACKS: &str = "these samples have no call stacks; sample with -g to see callers";
 
 /// What takes the keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +42,8 @@ pub struct App {
     /// The current event's tables.
     pub panes: Vec<Pane>,
     pub focus: usize,
+    /// Shown in place of the tables.
+    pub flame: Option<FlameView>,
     /// Shown until the next key.
     pub message: Option<String>,
     /// The row that the cursor follows. Until the user picks one, it stays at the top.
@@ -59,6 +66,7 @@ impl App {
             event: 0,
             panes: Vec::new(),
             focus: 0,
+            flame: None,
             message: None,
             selection: None,
             folding: Folding::default(),
@@ -72,6 +80,13 @@ impl App {
 
     /// Call whenever the profile or the options have changed.
     pub fn rebuild(&mut self, profile: &Profile) {
+        if let Some(view) = &mut self.flame {
+            view.flame = flame_graph::of_event(profile, &self.options, self.event);
+        }
+        self.rebuild_tables(profile);
+    }
+
+    fn rebuild_tables(&mut self, profile: &Profile) {
         let tables = view::tables(profile, &self.options)
             .into_iter()
             .filter(|table| table.event == self.event);
@@ -85,6 +100,9 @@ impl App {
     }
 
     fn relist(&mut self, profile: &Profile) {
+        if self.flame.is_some() {
+            return;
+        }
         self.panes
             .iter_mut()
             .for_each(|pane| pane.list(profile, &self.options, &self.search, &self.folding));
@@ -111,7 +129,10 @@ impl App {
             (Mode::Search, KeyCode::Backspace | KeyCode::Char('h')) => {
                 self.edit_search(profile, |search| _ = search.pop())
             }
-            (Mode::Search, KeyCode::Enter) => self.mode = Mode::Table,
+            (Mode::Search, KeyCode::Enter) => {
+                self.mode = Mode::Table;
+                self.flame.iter_mut().for_each(|view| view.next_match(&self.search));
+            }
             (Mode::SortMenu(cursor), KeyCode::Char(' ')) => {
                 self.toggle_key(menu_keys()[cursor], profile)
             }
@@ -125,6 +146,9 @@ impl App {
             (_, Action::Suspend | Action::Redraw) | (Mode::Table | Mode::Search, Action::Quit) => {
                 return Some(action);
             }
+            (Mode::Table | Mode::Search, _) if self.flame.is_some() => {
+                return self.act_on_flame(action, profile);
+            }
             (Mode::Table | Mode::Search, _) => return self.act_on_table(action, profile),
             (Mode::SortMenu(cursor), Action::Move(lines)) => {
                 *cursor = cursor.saturating_add_signed(lines).min(menu_keys().len() - 1)
@@ -133,6 +157,39 @@ impl App {
                 *scroll = scroll.saturating_add_signed(lines.clamp(-99, 99) as i16)
             }
             _ => self.mode = Mode::Table,
+        }
+        None
+    }
+
+    fn act_on_flame(&mut self, action: Action, profile: &Profile) -> Option<Action> {
+        let view = self.flame.as_mut()?;
+        match action {
+            _ if view.act(action) => {}
+            Action::Samples => view.next_match(&self.search),
+            Action::Back if self.mode == Mode::Search || !self.search.is_empty() => {
+                (self.mode, self.search) = (Mode::Table, String::new())
+            }
+            Action::Back if view.zoom_out() => {}
+            Action::Back | Action::Flame => {
+                self.flame = None;
+                self.relist(profile);
+            }
+            Action::Merge if profile.layout.can_merge() => {
+                self.options.merge ^= true;
+                let flame = flame_graph::of_event(profile, &self.options, self.event);
+                view.replace_with_merge_toggled(flame, self.options.merge);
+                self.rebuild_tables(profile);
+            }
+            Action::SortMenu
+            | Action::Details
+            | Action::ZoomToFile
+            | Action::ZoomToThread
+            | Action::Hierarchy
+            | Action::Reverse
+            | Action::ExpandAll(_) => {
+                self.message = Some("that key works on tables; F goes back to them".to_owned())
+            }
+            _ => return self.act_on_table(action, profile),
         }
         None
     }
@@ -178,6 +235,13 @@ impl App {
                 self.folding = Folding { is_open_by_default, ..Folding::default() };
                 self.relist(profile);
             }
+            Action::Reverse => self.reverse(profile),
+            Action::Flame => {
+                self.flame =
+                    Some(FlameView::new(flame_graph::of_event(profile, &self.options, self.event)));
+                self.message = (!profile.layout.has_stacks).then(|| NO_STACKS.to_owned());
+            }
+            Action::CoreColours => {}
             Action::Samples => self.options.show_samples ^= true,
             Action::Freeze
             | Action::Zero
@@ -191,6 +255,19 @@ impl App {
         None
     }
 
+    fn reverse(&mut self, profile: &Profile) {
+        let order = self.options.order(profile);
+        match &mut self.options.call_graph {
+            _ if !profile.layout.has_stacks => self.message = Some(NO_STACKS.to_owned()),
+            None => self.message = Some("-g none has turned call graphs off".to_owned()),
+            Some(graph) => {
+                graph.order =
+                    Some(if order == Order::Caller { Order::Callee } else { Order::Caller });
+                self.relist(profile);
+            }
+        }
+    }
+
     fn change(&mut self, profile: &Profile, change: impl FnOnce(&mut Self)) {
         change(self);
         self.rebuild(profile);
@@ -201,7 +278,7 @@ impl App {
     }
 
     fn selected_name(&self, profile: &Profile) -> Option<RowName> {
-        Some(RowName::of(self.pane()?.selected()?, profile, &self.options))
+        self.pane()?.selected_name(profile, &self.options)
     }
 
     fn move_cursor(&mut self, profile: &Profile, lines: impl FnOnce(&Pane) -> isize) {
@@ -241,7 +318,11 @@ impl App {
                 self.folding.exceptions.insert(name.clone());
             }
             self.selection = Some(name);
-            return self.relist(profile);
+            self.relist(profile);
+            return self.explain_empty_graph(profile);
+        }
+        if line.call.is_some() {
+            return;
         }
         // The row is split by what its keys leave open: its functions, else its threads, else its CPUs.
         let example = pane.row(line).example;
@@ -260,6 +341,17 @@ impl App {
                 .collect();
             self.zoom(profile, conditions, finer.to_vec());
         }
+    }
+
+    fn explain_empty_graph(&mut self, profile: &Profile) {
+        let Some(pane) = self.pane() else { return };
+        let Some([line, rest @ ..]) = pane.lines.get(pane.cursor..) else { return };
+        let is_empty = line.is_open == Some(true)
+            && pane.row(line).codes.len() == self.options.keys.len()
+            && rest.first().is_none_or(|next| next.call.is_none());
+        let direction = calls::direction(&self.options, profile).filter(|_| is_empty);
+        self.message =
+            direction.map(|word| format!("this row has no {word}; r looks the other way"));
     }
 
     fn toggle_zoom(&mut self, key: Key, profile: &Profile) {

@@ -2,7 +2,9 @@
 
 mod app;
 mod bindings;
+mod calls;
 mod draw;
+mod flame;
 mod pane;
 mod status;
 mod terminal;

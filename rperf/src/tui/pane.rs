@@ -2,26 +2,39 @@
 
 use foldhash::HashSet;
 
-use crate::profile::Profile;
+use super::calls::{CallLine, Lister};
+use crate::profile::{Id, Location, Profile};
+use crate::view::call_graph::CallGraphs;
 use crate::view::{Options, Row, Table, Value, hierarchy};
 
 /// A row's values. Unlike its codes, they mean the same after the profile has been compacted.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct RowName(Vec<(i64, String)>);
+pub struct RowName {
+    values: Vec<(i64, String)>,
+    /// For a line inside the row: the file and function of each call that leads to it.
+    calls: Vec<[String; 2]>,
+}
 
 impl RowName {
     pub fn of(row: &Row, profile: &Profile, options: &Options) -> Self {
-        Self(
-            values(row, profile, options)
-                .map(Value::order)
-                .map(|(number, text)| (number, text.to_owned()))
-                .collect(),
-        )
+        let values = values(row, profile, options).map(Value::order);
+        Self {
+            values: values.map(|(number, text)| (number, text.to_owned())).collect(),
+            calls: Vec::new(),
+        }
+    }
+
+    /// Becomes the name of the next line, which is a call at `depth`.
+    pub fn enter(&mut self, depth: usize, location: Id<Location>, profile: &Profile) {
+        let function = profile.function_at(location);
+        let names = [profile.dsos[function.dso].name, function.name];
+        self.calls.truncate(depth);
+        self.calls.push(names.map(|name| profile.names[name].raw().to_owned()));
     }
 
     /// Whether the row is this one, or holds it in a hierarchy.
     fn is_within(&self, row: &Row, profile: &Profile, options: &Options) -> bool {
-        let own = self.0.iter().map(|(number, text)| (*number, text.as_str()));
+        let own = self.values.iter().map(|(number, text)| (*number, text.as_str()));
         values(row, profile, options).map(Value::order).zip(own).all(|(theirs, own)| theirs == own)
     }
 }
@@ -42,7 +55,9 @@ pub struct Folding {
 }
 
 pub struct Line {
-    row: usize,
+    pub row: usize,
+    /// `None` for the row itself.
+    pub call: Option<CallLine>,
     /// `None` if there is nothing inside it.
     pub is_open: Option<bool>,
 }
@@ -51,6 +66,8 @@ pub struct Pane {
     pub table: Table,
     /// In a hierarchy, the rows of all levels.
     nested: Option<Vec<Row>>,
+    /// Made when the first row is expanded.
+    graphs: Option<CallGraphs>,
     pub lines: Vec<Line>,
     pub cursor: usize,
     /// The first line on the screen, and how many fit.
@@ -60,7 +77,7 @@ pub struct Pane {
 
 impl Pane {
     pub fn new(table: Table) -> Self {
-        Self { table, nested: None, lines: Vec::new(), cursor: 0, top: 0, height: 1 }
+        Self { table, nested: None, graphs: None, lines: Vec::new(), cursor: 0, top: 0, height: 1 }
     }
 
     pub fn row(&self, line: &Line) -> &Row {
@@ -69,6 +86,17 @@ impl Pane {
 
     pub fn selected(&self) -> Option<&Row> {
         self.lines.get(self.cursor).map(|line| self.row(line))
+    }
+
+    pub fn selected_name(&self, profile: &Profile, options: &Options) -> Option<RowName> {
+        let first = self.lines.get(..=self.cursor)?.iter().rposition(|line| line.call.is_none())?;
+        let mut name = RowName::of(self.selected()?, profile, options);
+        for CallLine { call, .. } in
+            self.lines[first..=self.cursor].iter().filter_map(|line| line.call)
+        {
+            name.enter(call.depth, call.location, profile);
+        }
+        Some(name)
     }
 
     pub fn list(&mut self, profile: &Profile, options: &Options, search: &str, folding: &Folding) {
@@ -94,24 +122,63 @@ impl Pane {
             {
                 return None;
             }
-            let is_open = (row.depth() + 1 < options.keys.len()).then(|| {
+            let is_open_by_default = match row.depth() + 1 < options.keys.len() {
+                true => Some(folding.is_open_by_default || !search.is_empty()),
+                false => options.shown_call_graph(profile).map(|graph| {
+                    folding.is_open_by_default && self.table.share(row.weight()) >= graph.threshold
+                }),
+            };
+            let is_open = is_open_by_default.map(|is_open_by_default| {
                 let is_exception = !folding.exceptions.is_empty()
                     && folding.exceptions.contains(&RowName::of(row, profile, options));
-                (folding.is_open_by_default || !search.is_empty()) != is_exception
+                is_open_by_default != is_exception
             });
             hidden_below = if is_open == Some(false) { row.depth() } else { usize::MAX };
-            Some(Line { row: index, is_open })
+            Some(Line { row: index, call: None, is_open })
         });
         self.lines = lines.take(options.max_rows.unwrap_or(usize::MAX)).collect();
+        self.list_calls(profile, options, folding);
         self.move_by(0);
+    }
+
+    fn list_calls(&mut self, profile: &Profile, options: &Options, folding: &Folding) {
+        let (table, rows) = (&self.table, self.nested.as_ref().unwrap_or(&self.table.rows));
+        let has_calls = |line: &Line| {
+            line.is_open == Some(true) && rows[line.row].codes.len() == options.keys.len()
+        };
+        let open: Vec<&Row> =
+            self.lines.iter().filter(|line| has_calls(line)).map(|line| &rows[line.row]).collect();
+        if open.is_empty() {
+            return;
+        }
+        let graphs = self.graphs.get_or_insert_with(|| CallGraphs::new(profile, options, table));
+        let mut occurrences = graphs.find(profile, options, &open).into_iter();
+        let mut lister = Lister { profile, options, table, folding, graphs };
+        for line in std::mem::take(&mut self.lines) {
+            let (row, nodes) = (line.row, has_calls(&line).then(|| occurrences.next()).flatten());
+            self.lines.push(line);
+            if let Some(nodes) = nodes {
+                lister.list(row, &rows[row], &nodes, &mut self.lines);
+            }
+        }
     }
 
     /// Moves to the row, or to the innermost listed one that holds it. Tells whether there is one.
     pub fn select(&mut self, name: &RowName, profile: &Profile, options: &Options) -> bool {
         let rows = self.lines.iter().map(|line| self.row(line)).enumerate();
         let holders = rows.filter(|(_, row)| name.is_within(row, profile, options));
-        let best = holders.min_by_key(|(_, row)| row.codes.len().abs_diff(name.0.len()));
-        best.map(|(index, _)| index).inspect(|&index| self.cursor = index).is_some()
+        let best = holders.min_by_key(|(_, row)| row.codes.len().abs_diff(name.values.len()));
+        let Some((index, row)) = best else { return false };
+        let mut inner = RowName::of(row, profile, options);
+        self.cursor = index;
+        let calls = self.lines[index + 1..].iter().map_while(|line| line.call);
+        for (index, CallLine { call, .. }) in (index + 1..).zip(calls) {
+            inner.enter(call.depth, call.location, profile);
+            if name.calls.starts_with(&inner.calls) {
+                self.cursor = index;
+            }
+        }
+        true
     }
 
     pub fn move_by(&mut self, lines: isize) {

@@ -6,13 +6,27 @@ use super::app::App;
 use super::draw;
 use super::status::Status;
 use crate::profile::Profile;
-use crate::profile::example::hybrid;
+use crate::profile::example::{hybrid, stacks};
 use crate::view::{Options, keys};
 
-/// The screen after these keys. `↓`, `→`, `⏎` and `⎋` stand for theirs.
-pub fn screen_after(profile: &Profile, typed: &str, (width, height): (u16, u16)) -> String {
-    let options =
-        Options { keys: vec![&keys::DSO, &keys::SYMBOL], children: true, ..Options::default() };
+/// The screen after these keys. `↑`, `↓`, `→`, `⏎` and `⎋` stand for theirs.
+pub fn screen_after(profile: &Profile, typed: &str, size: (u16, u16)) -> String {
+    screen_after_refresh(profile, typed, profile, size)
+}
+
+/// The same, once a refresh has then brought `later`.
+fn screen_after_refresh(
+    profile: &Profile,
+    typed: &str,
+    later: &Profile,
+    (width, height): (u16, u16),
+) -> String {
+    let options = Options {
+        keys: vec![&keys::DSO, &keys::SYMBOL],
+        children: true,
+        call_graph: Some(Default::default()),
+        ..Options::default()
+    };
     let mut app = App::new(options, Status::new("./app".to_owned(), true));
     let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
     app.rebuild(profile);
@@ -20,6 +34,7 @@ pub fn screen_after(profile: &Profile, typed: &str, (width, height): (u16, u16))
         terminal.draw(|frame| draw::screen(frame, &mut app, profile)).unwrap();
         let code = match key {
             Some('↓') => KeyCode::Down,
+            Some('↑') => KeyCode::Up,
             Some('→') => KeyCode::Right,
             Some('⏎') => KeyCode::Enter,
             Some('⎋') => KeyCode::Esc,
@@ -28,6 +43,8 @@ pub fn screen_after(profile: &Profile, typed: &str, (width, height): (u16, u16))
         };
         app.press(code.into(), profile);
     }
+    app.rebuild(later);
+    terminal.draw(|frame| draw::screen(frame, &mut app, later)).unwrap();
     let lines = terminal.backend().buffer().content.chunks(usize::from(width).max(1));
     lines
         .map(|line| {
@@ -66,9 +83,50 @@ fn escape_undoes_each_zoom() {
 
 #[test]
 fn no_size_of_terminal_is_too_small() {
-    for typed in ["", "m", "mHE", "?", "s", "v", "/x"] {
+    for typed in ["", "m", "mHE", "?", "s", "v", "/x", "E", "F", "Fmc↓↓⏎/a⏎"] {
         for size in [(0, 0), (1, 1), (5, 3), (20, 5), (40, 2), (300, 90)] {
-            assert_eq!(screen_after(&hybrid(), typed, size).lines().count(), usize::from(size.1));
+            for profile in [hybrid(), stacks()] {
+                assert_eq!(
+                    screen_after(&profile, typed, size).lines().count(),
+                    usize::from(size.1)
+                );
+            }
         }
     }
+}
+
+#[test]
+fn stacks_look_as_they_should() {
+    for (name, typed, size) in [
+        ("callees", "m↑↑⏎↓⏎", (90, 18)),
+        ("callers", "mr/cpy⏎E", (90, 14)),
+        ("flame_split", "F", (80, 13)),
+        ("flame_zoomed", "mF/parse⏎⏎", (80, 12)),
+    ] {
+        insta::assert_snapshot!(name, screen_after(&stacks(), typed, size));
+    }
+}
+
+#[test]
+fn zooms_and_expansions_outlive_a_refresh_that_renumbers_everything() {
+    let mut later = crate::profile::example::empty(&["cycles"], &["cpu_core", "cpu_atom"]);
+    crate::profile::example::add(&mut later, (0, 0), "app;app!main;app!arrived", 1, 100);
+    later.merge(&stacks());
+    for (typed, shown) in [("mF/parse⏎⏎⎋", "▶parse"), ("m↑↑⏎↓⏎", "- parse")] {
+        let screen = screen_after_refresh(&stacks(), typed, &later, (90, 18));
+        assert!(
+            screen.contains(shown) && screen.contains("arrived") != typed.contains('F'),
+            "{screen}"
+        );
+    }
+}
+
+#[test]
+fn the_flame_graph_follows_keys_filters_and_merging() {
+    let screen = |typed| screen_after(&stacks(), typed, (100, 14));
+    assert!(screen("mF↓↓↓").contains("▶parse") && screen("mF↓↓↓→").contains("▶render"));
+    assert!(!screen("mF↓↓↓⏎").contains("render") && !screen("mFK").contains("page_fault"));
+    assert!(screen("mF↓↓↓⏎m").contains("▶parse") && screen("mF↓↓↓⏎m").contains("▏cpu_core"));
+    assert_eq!(screen("mF↓↓↓⏎mm"), screen("mF↓↓↓⏎"));
+    assert_eq!(screen("mF↓↓↓⏎⎋⎋"), screen("m"));
 }

@@ -4,6 +4,9 @@ use std::sync::LazyLock;
 
 use ratatui::style::{Color, Style};
 
+use crate::output::flame_graph::shade;
+use crate::view::flame::{Kind, Label};
+
 static HAS_COLOUR: LazyLock<bool> =
     LazyLock::new(|| std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()));
 
@@ -46,4 +49,25 @@ pub fn core_type(index: usize) -> (Style, &'static str) {
         [(Color::Blue, "█"), (Color::Yellow, "▒"), (Color::Green, "▓"), (Color::Red, "░")];
     let (colour, texture) = LOOKS[index % LOOKS.len()];
     (coloured(colour), texture)
+}
+
+/// What fills a core type's part of a flame graph's frame. Text is easier to read on plain colour.
+pub fn core_type_block(index: usize) -> (Style, &'static str) {
+    let (style, texture) = core_type(index);
+    if *HAS_COLOUR { (style.reversed(), " ") } else { (style, texture) }
+}
+
+/// Warm for user code and cool for the kernel's, as in the SVG.
+pub fn flame(label: &Label) -> Style {
+    let shades: &[Color] = match label.kind {
+        Kind::Group => &[Color::Gray],
+        Kind::User => &[Color::Yellow, Color::LightYellow, Color::LightRed],
+        Kind::Kernel => &[Color::Cyan, Color::LightCyan, Color::LightBlue],
+    };
+    let colour = shades[usize::from(shade(label)) % shades.len()];
+    if *HAS_COLOUR { Style::new().fg(Color::Black).bg(colour) } else { SELECTED }
+}
+
+pub fn flame_cursor() -> Style {
+    if *HAS_COLOUR { BOLD.fg(Color::White).bg(Color::Magenta) } else { BOLD.underlined() }
 }

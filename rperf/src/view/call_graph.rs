@@ -55,7 +55,8 @@ pub struct Call {
     /// Of those that share its parent.
     pub is_first: bool,
     pub is_last: bool,
-    pub has_inner: bool,
+    /// How many calls are directly inside it.
+    pub inner: usize,
 }
 
 impl Call {
@@ -160,7 +161,7 @@ impl CallGraphs {
         let mut ahead = self.calls(first, 0, floor);
         while let Some((call, members)) = ahead.pop() {
             let inner = self.calls(self.next(members), call.depth + 1, floor);
-            if visit(Call { has_inner: !inner.is_empty(), ..call }) {
+            if visit(Call { inner: inner.len(), ..call }) {
                 ahead.extend(inner);
             }
         }
@@ -257,7 +258,7 @@ impl CallGraphs {
         let call = |(rank, &(period, same)): (usize, &(u64, &[Member]))| {
             let location = Id::from_index(label(&same[0]) as usize);
             let (is_first, is_last) = (rank == 0, rank + 1 == groups.len());
-            (Call { location, period, depth, is_first, is_last, has_inner: false }, same.to_vec())
+            (Call { location, period, depth, is_first, is_last, inner: 0 }, same.to_vec())
         };
         groups.iter().enumerate().rev().map(call).collect()
     }

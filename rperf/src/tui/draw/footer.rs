@@ -8,7 +8,9 @@ use crate::output::names::printable;
 use crate::profile::Profile;
 use crate::tui::app::{App, Mode};
 use crate::tui::bindings::BINDINGS;
+use crate::tui::flame::FlameView;
 use crate::tui::theme;
+use crate::view::call_tree::ROOT;
 
 pub fn render(frame: &mut Frame, area: Rect, app: &App, profile: &Profile) {
     let mut line = Line::default();
@@ -25,15 +27,15 @@ pub fn render(frame: &mut Frame, area: Rect, app: &App, profile: &Profile) {
                 area.y,
             ));
         }
-        let found: usize = app.panes.iter().map(|pane| pane.lines.len()).sum();
-        line.push_span(Span::styled(
-            format!("   {found} {}; Esc clears", if found == 1 { "row" } else { "rows" }),
-            theme::FAINT,
-        ));
+        line.push_span(Span::styled(format!("   {}; Esc clears", found(app)), theme::FAINT));
     } else {
         let applies = |hint: &str| match hint {
             "merge" => profile.layout.can_merge(),
             "freeze" | "zero" => app.status.is_live,
+            "flame" => profile.layout.has_stacks || app.flame.is_some(),
+            "reverse" => profile.layout.has_stacks && app.flame.is_none(),
+            "core colours" => profile.layout.is_hybrid() && app.flame.is_some(),
+            "sort" | "tree" | "file" | "thread" | "full name" => app.flame.is_none(),
             _ => true,
         };
         for (binding, hint) in BINDINGS
@@ -52,4 +54,19 @@ pub fn render(frame: &mut Frame, area: Rect, app: &App, profile: &Profile) {
         }
     }
     frame.render_widget(line, area);
+}
+
+fn found(app: &App) -> String {
+    if let Some(FlameView { flame, .. }) = &app.flame {
+        let matches = flame.outermost_matches(&app.search);
+        let weight =
+            matches.iter().map(|&node| flame.tree.weight(node)).fold(0, u64::saturating_add);
+        let share = 100.0 * weight as f64 / flame.tree.weight(ROOT).max(1) as f64;
+        let key = if app.mode == Mode::Search { "Enter" } else { "n" };
+        return format!("{share:.2}% match; {key} goes to the next");
+    }
+    match app.panes.iter().flat_map(|pane| &pane.lines).filter(|line| line.call.is_none()).count() {
+        1 => "1 row".to_owned(),
+        rows => format!("{rows} rows"),
+    }
 }

@@ -8,7 +8,7 @@ use crate::output::names::{clip, fit, printable};
 use crate::output::{summary, units};
 use crate::profile::Profile;
 use crate::tui::app::App;
-use crate::tui::theme;
+use crate::tui::{calls, theme};
 use crate::view::{Filter, Table};
 
 pub fn lines(app: &App, profile: &Profile, width: usize) -> Vec<Line<'static>> {
@@ -85,6 +85,15 @@ fn event_line(app: &App, profile: &Profile) -> Line<'static> {
                 theme::caution(),
             )
         }),
+        summary::whole_stacks(
+            sum(|table| table.whole_stacks.unwrap_or(0)),
+            sum(|table| table.total.samples),
+        )
+        .filter(|_| profile.layout.has_stacks)
+        .map(plain),
+        calls::direction(&app.options, profile)
+            .filter(|_| app.flame.is_none())
+            .map(|word| Span::styled(format!("Enter: {word}"), theme::FAINT)),
         (events.len() > 1).then(|| {
             Span::styled(
                 format!("Tab: {}", printable(&events[(app.event + 1) % events.len()].name)),

@@ -10,6 +10,7 @@ use crate::output::columns::{Column, Sheet};
 use crate::output::names::{fit, printable};
 use crate::output::units;
 use crate::profile::Profile;
+use crate::tui::calls::CallLine;
 use crate::tui::pane::Pane;
 use crate::tui::theme;
 use crate::view::{Options, Row};
@@ -53,9 +54,10 @@ pub fn render(
     let heaviest = pane.lines.first().map_or(0, |line| pane.row(line).weight());
     for (index, line) in listed() {
         let row = pane.row(line);
-        let mut text = join(slots.iter().map(|&(column, width)| match column {
-            Some(column) => vec![row_cell(sheet, column, row, line.is_open, width)],
-            None => bar(sheet, row, heaviest, width),
+        let mut text = join(slots.iter().map(|&(column, width)| match (column, line.call) {
+            (Some(column), None) => vec![row_cell(sheet, column, row, line.is_open, width)],
+            (None, None) => bar(sheet, row, heaviest, width),
+            (_, Some(call)) => vec![call_cell(sheet, column, call, line.is_open, width)],
         }));
         if has_focus && index == pane.cursor {
             // A reversed bar would show as its own gap.
@@ -192,11 +194,48 @@ fn row_cell(
     };
     let mut text = sheet.cell(column, row);
     if column == Column::Hierarchy {
-        let (indent, mark) =
-            (2 * row.depth(), is_open.map_or(' ', |is_open| if is_open { '-' } else { '+' }));
-        text = format!("{:indent$}{mark} {}", "", fit(&text, width.saturating_sub(indent + 2)));
+        text = outlined(&text, row.depth(), is_open, width);
+    } else if is_open.is_some() && is_last_name(sheet, column) {
+        text = outlined(&text, 0, is_open, width);
     }
     cell(&text, column, width, style)
+}
+
+/// A call has its share in the first column, and its name under the row's last.
+fn call_cell(
+    sheet: Sheet,
+    column: Option<Column>,
+    line: CallLine,
+    is_open: Option<bool>,
+    width: usize,
+) -> Span<'static> {
+    let (Sheet { profile, options, table }, call) = (sheet, line.call);
+    let first = if options.has_children(profile) { Column::Children } else { Column::Overhead };
+    match column {
+        Some(column) if column == first => {
+            cell(&format!("{:.2}%", table.share(call.period)), column, width, theme::FAINT)
+        }
+        Some(column) if is_last_name(sheet, column) => {
+            let name =
+                printable(profile.names[profile.function_at(call.location).name].demangled());
+            let outer = if options.hierarchy { options.keys.len() } else { 1 };
+            let text = outlined(&name, outer + line.indent, is_open, width);
+            cell(&text, column, width, theme::code(profile.is_kernel(call.location)))
+        }
+        _ => " ".repeat(width).into(),
+    }
+}
+
+fn is_last_name(sheet: Sheet, column: Column) -> bool {
+    column == Column::Hierarchy
+        || sheet.options.keys.last().is_some_and(|key| column == Column::Key(key))
+}
+
+/// Indents a name, which keeps a third of the room, and marks whether it is expanded.
+fn outlined(name: &str, level: usize, is_open: Option<bool>, width: usize) -> String {
+    let indent = (2 * level).min(2 * width / 3);
+    let mark = is_open.map_or(' ', |is_open| if is_open { '-' } else { '+' });
+    format!("{:indent$}{mark} {}", "", fit(name, width.saturating_sub(indent + 2)))
 }
 
 /// The heaviest row fills the bar. A merged row's bar is split by core type.
