@@ -11,9 +11,10 @@ const NODE_TOOLS: &[&str] = &["@biomejs/biome@2.6.12", "typescript@7.1.2", "@typ
 type Linter = fn(&Shell, &[String]) -> Result<()>;
 
 /// Each linter, and the files that it gets.
-const LINTERS: [(&[&str], Linter); 4] = [
+const LINTERS: [(&[&str], Linter); 5] = [
     (&["*.py"], python),
     (&["*.js", "*.mjs"], javascript),
+    (&["*.css"], biome),
     (&["*.c", "*.cc", "*.cpp"], c),
     (&["*.sh", ".ci/run"], shell_scripts),
 ];
@@ -43,11 +44,16 @@ fn python(shell: &Shell, files: &[String]) -> Result<()> {
     Ok(cmd!(shell, "{bin}/mypy --strict --cache-dir {cache} {files...}").run()?)
 }
 
-fn javascript(shell: &Shell, files: &[String]) -> Result<()> {
+fn biome(shell: &Shell, files: &[String]) -> Result<()> {
     let modules = tools::node_packages(shell, NODE_TOOLS)?.join("node_modules");
-    cmd!(shell, "{modules}/.bin/biome check --error-on-warnings {files...}")
+    Ok(cmd!(shell, "{modules}/.bin/biome check --error-on-warnings {files...}")
         .args(["--indent-style=space", "--line-width=100"])
-        .run()?;
+        .run()?)
+}
+
+fn javascript(shell: &Shell, files: &[String]) -> Result<()> {
+    biome(shell, files)?;
+    let modules = tools::node_packages(shell, NODE_TOOLS)?.join("node_modules");
     Ok(cmd!(shell, "{modules}/.bin/tsc --allowJs --checkJs --strict --noEmit {files...}")
         .args(["--target", "es2022", "--module", "nodenext", "--skipLibCheck", "--types", "node"])
         .arg("--typeRoots")

@@ -8,8 +8,18 @@ use xshell::{Shell, cmd};
 use crate::{lint, target_dir, tools, vm};
 
 /// What the end-to-end tests build their workloads with, and run them in.
-const PACKAGES: &[&str] =
-    &["binutils", "g++", "gcc", "libc6-dev", "procps", "python3", "tmux", "util-linux", "xz-utils"];
+const PACKAGES: &[&str] = &[
+    "binutils",
+    "chromium",
+    "g++",
+    "gcc",
+    "libc6-dev",
+    "procps",
+    "python3",
+    "tmux",
+    "util-linux",
+    "xz-utils",
+];
 
 pub fn run(shell: &Shell) -> Result<()> {
     tools::install_packages(shell, PACKAGES)?;

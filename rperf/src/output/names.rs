@@ -36,6 +36,28 @@ pub fn fit(name: &str, width: usize) -> Cow<'_, str> {
     clip(&fold_brackets(&short, ('(', ')'), 1), width).into()
 }
 
+/// A function's name without its template arguments and parameters.
+pub fn bare(name: &str) -> String {
+    let short = fold_brackets(&fold_brackets(name, ('<', '>'), 1), ('(', ')'), 1);
+    short.replace("<…>", "").replace("(…)::", "").replace("(…)", "")
+}
+
+/// Shortens a name for a narrow box: to its bare form, then by its outer scopes, then by its end.
+pub fn caption(name: &str, width: usize) -> String {
+    if name.width() <= width || width < 3 {
+        return if name.width() <= width { name.to_owned() } else { String::new() };
+    }
+    let bare = bare(name);
+    let mut rest = bare.as_str();
+    while let Some((_, inner)) = rest.split_once("::").filter(|_| rest.width() > width) {
+        rest = inner;
+    }
+    match rest.width() <= width {
+        true => rest.to_owned(),
+        false => within(rest.chars(), width - 1).chain(['…']).collect(),
+    }
+}
+
 /// Shortens any text to `width` columns by leaving out its middle.
 pub fn clip(text: &str, width: usize) -> String {
     if text.width() <= width {
@@ -103,12 +125,20 @@ mod tests {
         );
     }
 
+    #[test]
+    fn captions_keep_the_innermost_name() {
+        let name = "std::map<int, char>::find(int const&)";
+        let captions = [40, 20, 9, 4, 3, 2].map(|width| caption(name, width));
+        assert_eq!(captions, [name, "std::map::find", "map::find", "find", "fi…", ""]);
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
         fn any_name_fits_and_is_inert(name in "[a-c<>()\\x1b\\n\\u{9b}界-]{0,60}", width in 0usize..40) {
             let name = printable(&name);
+            prop_assert!(caption(&name, width).width() <= width);
             let shown = fit(&name, width);
             prop_assert!(shown.width() <= width && !shown.contains(char::is_control));
         }

@@ -10,6 +10,8 @@ pub mod hierarchy;
 pub mod keys;
 mod row;
 #[cfg(test)]
+mod stack_tests;
+#[cfg(test)]
 mod tests;
 
 pub use self::call_graph::{CallGraph, Order};

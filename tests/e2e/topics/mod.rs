@@ -13,6 +13,7 @@ mod counting;
 mod errors;
 mod events;
 mod files;
+mod flamegraph;
 mod hybrid;
 mod kernel;
 mod like_perf;
@@ -24,4 +25,4 @@ mod stat;
 mod symbols;
 mod tui;
 
-topics!(counting events processes files symbols kernel output errors privileges tui core_types hybrid stat like_perf machine);
+topics!(counting events processes files symbols kernel output flamegraph errors privileges tui core_types hybrid stat like_perf machine);

@@ -1,7 +1,7 @@
 // Zoom and search for the flame graph that this script is embedded in.
 // Names are only ever read and written as text.
 
-const HINT = "Click a frame to zoom, and Esc or the bottom frame to go back.";
+const HINT = "Click a frame to zoom, and Esc or the top frame to go back.";
 
 /**
  * @typedef {object} Frame
@@ -9,12 +9,13 @@ const HINT = "Click a frame to zoom, and Esc or the bottom frame to go back.";
  * @property {Element} box
  * @property {Element} label
  * @property {string} name
+ * @property {string} bare The name without parameters.
  * @property {string} facts
  * @property {number} depth
  * @property {number} start
  * @property {number} weight
  * @property {number} index
- * @property {number} end The index of the first frame after those on top of this one.
+ * @property {number} end The index of the first frame after those inside this one.
  */
 
 /** @param {string} id */
@@ -28,36 +29,40 @@ const stack = readFrames();
 const byGroup = new Map(stack.map((frame) => [frame.group, frame]));
 let zoomed = stack[0];
 
-/** @returns {Frame[]} Each frame, followed by those on top of it. */
+/** @returns {Frame[]} Each frame, followed by those inside it. */
 function readFrames() {
   const groups = [...graph.children];
   /** @type {Frame[]} */
   const unfinished = [];
   return groups.map((group, index) => {
-    const [title, box, label] = group.children;
+    const [title, box, label, description] = group.children;
     const [name, facts] = (title.textContent ?? "").split("\n");
     const [depth, start, weight] = (group.getAttribute("data-at") ?? "").split(" ").map(Number);
     for (const finished of unfinished.splice(depth)) {
       finished.end = index;
     }
+    const bare = description?.textContent ?? name;
     const end = groups.length;
-    const frame = { group, box, label, name, facts, depth, start, weight, index, end };
+    const frame = { group, box, label, name, bare, facts, depth, start, weight, index, end };
     unfinished.push(frame);
     return frame;
   });
 }
 
 /**
- * Leaves out the middle of a name, since its end says most.
- * @param {string} name
+ * Shortens a name to its bare form, then by its outer scopes, then by its end.
+ * @param {Frame} frame
  * @param {number} room In letters.
  */
-function shorten(name, room) {
-  if (room < 3 || name.length <= room) {
+function caption({ name, bare }, room) {
+  if (name.length <= room || room < 3) {
     return name.length <= room ? name : "";
   }
-  const head = Math.floor((room - 1) / 3);
-  return `${name.slice(0, head)}…${name.slice(head + 1 - room)}`;
+  let rest = bare;
+  while (rest.length > room && rest.includes("::")) {
+    rest = rest.slice(rest.indexOf("::") + 2);
+  }
+  return rest.length <= room ? rest : `${rest.slice(0, room - 1)}…`;
 }
 
 /** @param {Frame} target */
@@ -77,7 +82,7 @@ function zoom(target) {
       frame.box.setAttribute("x", x);
       frame.box.setAttribute("width", `${width}%`);
       frame.label.setAttribute("x", x);
-      frame.label.textContent = shorten(frame.name, Math.floor(width * letters - 0.5));
+      frame.label.textContent = caption(frame, Math.floor(width * letters - 0.5));
     }
   }
 }
@@ -135,5 +140,3 @@ window.addEventListener("scroll", () => {
 document.documentElement.setAttribute("width", "100%");
 element("details").textContent = stack[0].weight > 0 ? HINT : "There are no samples.";
 zoom(zoomed);
-// A tall graph opens at its root.
-window.scrollTo(0, document.documentElement.scrollHeight);

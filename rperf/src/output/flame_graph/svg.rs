@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use crate::output::names::{fit, printable};
+use crate::output::names::{bare, caption, fit, printable};
 
 /// In pixels. A browser stretches the width to its window's.
 const WIDTH: f64 = 1200.0;
@@ -24,7 +24,7 @@ pub struct Frame<'a> {
     pub colour: [u8; 3],
 }
 
-/// The first frame is the root, and each is followed by those on top of it.
+/// The first frame is the root, and each is followed by those inside it, which hang below it.
 pub fn write(out: &mut dyn Write, title: &str, frames: &[Frame]) -> io::Result<()> {
     let rows = frames.iter().map(|frame| frame.depth + 1).max().unwrap_or(0);
     let height = HEADER_HEIGHT + rows * ROW_HEIGHT + 10;
@@ -42,17 +42,21 @@ pub fn write(out: &mut dyn Write, title: &str, frames: &[Frame]) -> io::Result<(
     let scale = (100.0 - 2.0 * MARGIN) / frames.first().map_or(1, |root| root.weight.max(1)) as f64;
     for Frame { name, facts, depth, start, weight, colour: [red, green, blue] } in frames {
         let (x, width) = (MARGIN + *start as f64 * scale, *weight as f64 * scale);
-        let y = HEADER_HEIGHT + (rows - 1 - depth) * ROW_HEIGHT;
+        let y = HEADER_HEIGHT + depth * ROW_HEIGHT;
         let name = printable(name);
         let room = (width / 100.0 * WIDTH / LETTER_WIDTH - 0.5) as usize;
-        let label = if room < 3 { String::new() } else { escape(&fit(&name, room)) };
-        let (name, facts) = (escape(&fit(&name, LONGEST_NAME)), escape(facts));
+        let name = fit(&name, LONGEST_NAME);
+        let label = escape(&caption(&name, room));
+        // For the script, which shortens names anew at each zoom.
+        let bare = Some(bare(&name)).filter(|bare| *bare != name);
+        let bare = bare.map_or(String::new(), |bare| format!("<desc>{}</desc>", escape(&bare)));
+        let (name, facts) = (escape(&name), escape(facts));
         writeln!(
             out,
             "<g data-at=\"{depth} {start} {weight}\"><title>{name}\n{facts}</title>\
              <rect x=\"{x:.3}%\" y=\"{y}\" width=\"{width:.3}%\" height=\"{}\" \
              fill=\"#{red:02x}{green:02x}{blue:02x}\"/>\
-             <text x=\"{x:.3}%\" y=\"{}\" dx=\"3\">{label}</text></g>",
+             <text x=\"{x:.3}%\" y=\"{}\" dx=\"3\">{label}</text>{bare}</g>",
             ROW_HEIGHT - 1,
             y + 12,
         )?;

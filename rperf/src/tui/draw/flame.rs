@@ -10,7 +10,7 @@ use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
 use crate::output::flame_graph::facts;
-use crate::output::names::{fit, printable};
+use crate::output::names::{caption, fit, printable};
 use crate::profile::Profile;
 use crate::tui::flame::FlameView;
 use crate::tui::theme;
@@ -57,7 +57,7 @@ pub fn render(
         let cells = Rect::new(graph.x + start, graph.y + line as u16, end - start, 1);
         let name = printable(&flame.label(node).name);
         let room = usize::from(cells.width).saturating_sub(1);
-        let name = if room < 3 && name.width() > room { "".into() } else { fit(&name, room) };
+        let name = caption(&name, room);
         let buffer = frame.buffer_mut();
         let is_muted = if search.is_empty() { node < zoomed } else { !is_match(node) };
         if node == selected {
