@@ -84,7 +84,7 @@ fn the_svg_zooms_and_searches_in_a_browser() {
     let svg = scratch.path("flame.svg");
     rperf(&format!("report --flamegraph {svg} {}", recording(&scratch))).success();
     let user = include_str!("../../fixtures/flame_graph_user.js");
-    let ending = format!("<script><![CDATA[{{{user}}}]]></script></svg>");
+    let ending = format!("<script><![CDATA[{user}]]></script></svg>");
     fs::write(&svg, fs::read_to_string(&svg).unwrap().replace("</svg>", &ending)).unwrap();
     let page = Process::run(&format!(
         "chromium --headless --no-sandbox --disable-gpu --no-first-run --disable-sync \
