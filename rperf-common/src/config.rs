@@ -46,6 +46,12 @@ pub struct Config {
     pub tell_roots_apart: u64,
     /// Nonzero to fill in [`Identity::cgroup`](crate::context::Identity::cgroup).
     pub tell_cgroups_apart: u64,
+    /// An [`unwind::Method`](crate::unwind::Method).
+    pub unwind_method: u64,
+    /// See [`Target::address_mask`](crate::unwind::Target::address_mask).
+    pub address_mask: u64,
+    /// User space is woken by this many unfinished walks.
+    pub misses_per_wake: u64,
     pub offsets: KernelOffsets,
 }
 
@@ -61,6 +67,10 @@ pub struct KernelOffsets {
     pub task_exec_id: u64,
     pub task_migrations: u64,
     pub task_thread_pid: u64,
+    pub task_flags: u64,
+    pub task_mm: u64,
+    pub mm_start_code: u64,
+    pub mm_start_stack: u64,
     pub pid_level: u64,
     pub pid_numbers: u64,
     pub context_event: u64,

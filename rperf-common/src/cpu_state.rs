@@ -20,6 +20,8 @@ pub struct CpuState {
     pub side_band_read: SharedWord,
     /// News of processes does not wake user space before this time.
     pub quiet_until: SharedWord,
+    /// How many words of stack may be copied into one half for unfinished walks.
+    pub copy_allowance: SharedWord,
     recent_images: [SharedWord; REMEMBERED_IMAGES],
 }
 

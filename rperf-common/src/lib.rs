@@ -11,4 +11,5 @@ pub mod context;
 pub mod cpu_state;
 pub mod fold_log;
 pub mod shared_word;
+pub mod unwind;
 pub mod verifier;

@@ -52,6 +52,7 @@ fn drain(log: &mut Log, totals: &mut Totals) {
                 assert_eq!((presence.task.pid, presence.task.tid), (thread + 1, thread + 2));
                 threads.insert(at.0, thread);
             }
+            Record::Stack { .. } => unreachable!("no stacks were written"),
             Record::Samples { context, count, values, key, .. } => {
                 add(totals, (threads[&context.0], key[0]), count.into(), values[0]);
             }

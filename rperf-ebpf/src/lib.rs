@@ -3,7 +3,7 @@
 //! `cargo xtask build-ebpf` compiles this crate into `rperf/bpf/rperf.bpf.o`.
 #![cfg(target_arch = "bpf")]
 #![no_std]
-#![feature(asm_experimental_arch)]
+#![feature(asm_experimental_arch, stmt_expr_attributes)]
 
 /// One field of the [`Config`](rperf_common::config::Config), which the loader writes into the code.
 macro_rules! config {
@@ -17,6 +17,7 @@ mod maps;
 mod queries;
 mod registers;
 mod sampler;
+mod stacks;
 mod task;
 
 #[unsafe(link_section = "license")]

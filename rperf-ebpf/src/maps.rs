@@ -17,5 +17,13 @@ pub static REGIONS: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 pub static DOORBELL: RingBuf = RingBuf::with_byte_size(4096, 0);
 
+/// For each CPU in use, a `Scratch`.
+#[map]
+pub static SCRATCH: Array<u64> = Array::with_max_entries(1, 0);
+
+/// The `RuleCache`.
+#[map]
+pub static RULES: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
 #[map]
 pub static ANSWER: Array<[u8; ANSWER_BYTES]> = Array::with_max_entries(1, BPF_F_MMAPABLE);

@@ -3,6 +3,9 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::programs::PerfEventContext;
 use rperf_common::config::Arch;
+use rperf_common::unwind::Registers;
+
+use crate::task::Task;
 
 /// The verifier wants context offsets as immediates, and LLVM would merge three loads into one
 /// with a computed offset.
@@ -41,4 +44,16 @@ pub fn instruction_pointer(context: &PerfEventContext) -> u64 {
 #[inline(always)]
 pub fn period(context: &PerfEventContext) -> u64 {
     by_arch::<168, 272, 352>(context)
+}
+
+#[inline(always)]
+pub fn of_user(task: Task, registers: &mut Registers) {
+    let [pc, sp, fp, extra] = match config!(arch) {
+        arch if arch == Arch::X86_64 as u64 => [128, 152, 32, 40],
+        arch if arch == Arch::Arm64 as u64 => [256, 248, 232, 240],
+        _ => [256, 8, 248, 288],
+    };
+    let read = task.user_registers();
+    *registers =
+        Registers { pc: read(pc), sp: read(sp), fp: read(fp), extra: read(extra), has_called: 0 };
 }

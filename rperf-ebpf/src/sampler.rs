@@ -7,7 +7,7 @@ use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
 use rperf_common::config::{ANY_UID, Arch, MAX_EVENTS};
 use rperf_common::cpu_state::CpuState;
-use rperf_common::fold_log::{HEAD_WORDS, Kind, Log, WOKEN_FOR_NEWS, WOKEN_FOR_SPACE};
+use rperf_common::fold_log::{ContextRef, HEAD_WORDS, Kind, Log, WOKEN_FOR_NEWS, WOKEN_FOR_SPACE};
 
 use crate::kernel::{read_field, read_word};
 use crate::maps::{DOORBELL, REGIONS, SLOTS};
@@ -17,9 +17,37 @@ use crate::task::Task;
 /// The program times one run in this many.
 const TIMED_RUNS: u64 = 64;
 
-/// Returns 0, so that the kernel writes no sample to a perf ring.
+/// What every kind of sampler is told.
+pub struct Sample<'a> {
+    pub context: &'a PerfEventContext,
+    pub state: &'a CpuState,
+    /// This CPU's index in the maps that have a value for each.
+    pub slot: u32,
+    pub thread: ContextRef,
+    pub period: u64,
+    pub has_unread_side_band: bool,
+}
+
 #[perf_event]
 fn rperf_sample(context: PerfEventContext) -> u32 {
+    sample(&context, |sample, log| {
+        log.fold(
+            Kind::Address,
+            sample.thread,
+            &[registers::instruction_pointer(sample.context)],
+            &[sample.period],
+        )
+    })
+}
+
+/// Accounts for a sample, and lets `fold` put it in the log; `None` from that means it was lost.
+///
+/// Returns 0, so that the kernel writes no sample to a perf ring.
+#[inline(always)]
+pub fn sample(
+    context: &PerfEventContext,
+    fold: impl FnOnce(&Sample, &mut Log) -> Option<()>,
+) -> u32 {
     // SAFETY: the helper takes nothing.
     let cpu = unsafe { bpf_get_smp_processor_id() };
     let slot = if config!(cpus_are_dense) != 0 {
@@ -40,13 +68,19 @@ fn rperf_sample(context: PerfEventContext) -> u32 {
             words: core::slice::from_raw_parts_mut(region.add(half + HEAD_WORDS), log_words),
         }
     };
-    count(&context, state, &mut log);
+    count(context, state, slot, &mut log, fold);
     state.leave(config!(arch) == Arch::X86_64 as u64);
     0
 }
 
 #[inline(always)]
-fn count(context: &PerfEventContext, state: &CpuState, log: &mut Log) {
+fn count(
+    context: &PerfEventContext,
+    state: &CpuState,
+    slot: u32,
+    log: &mut Log,
+    fold: impl FnOnce(&Sample, &mut Log) -> Option<()>,
+) {
     let event = config!(event) as usize % MAX_EVENTS;
     let period = registers::period(context);
     log.head.tallies[event].runs += 1;
@@ -60,14 +94,16 @@ fn count(context: &PerfEventContext, state: &CpuState, log: &mut Log) {
     let task = Task::current();
     let side_band_position = read_word(state.side_band_address.get());
     let identity = task.identity(side_band_position as u32, root_event(context));
-    let mut has_news = side_band_position != state.side_band_read.get();
+    let has_unread_side_band = side_band_position != state.side_band_read.get();
+    let mut has_news = has_unread_side_band;
     let thread = log.enter(&identity, now, || {
         let ids = task.ids();
         has_news |= state.is_new_image(ids.image);
         ids
     });
-    let address = registers::instruction_pointer(context);
-    if thread.and_then(|thread| log.fold(Kind::Address, thread, &[address], &[period])).is_none() {
+    let sample =
+        thread.map(|thread| Sample { context, state, slot, thread, period, has_unread_side_band });
+    if sample.and_then(|sample| fold(&sample, log)).is_none() {
         log.head.tallies[event].lost += 1;
     }
 
@@ -84,7 +120,7 @@ fn count(context: &PerfEventContext, state: &CpuState, log: &mut Log) {
 
 /// Rings once for each reason and half. If another CPU holds the ring, the next sample tries again.
 #[inline(always)]
-fn wake(log: &mut Log, reason: u32) {
+pub fn wake(log: &mut Log, reason: u32) {
     if log.head.woken_for & reason == 0
         && DOORBELL.output::<u64>(0, BPF_RB_FORCE_WAKEUP.into()).is_ok()
     {

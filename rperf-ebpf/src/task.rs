@@ -1,6 +1,8 @@
 //! The task that was interrupted.
 
-use aya_ebpf::helpers::generated::{bpf_get_current_cgroup_id, bpf_get_current_task_btf};
+use aya_ebpf::helpers::generated::{
+    bpf_get_current_cgroup_id, bpf_get_current_task_btf, bpf_task_pt_regs,
+};
 use rperf_common::context::{Identity, TaskIds};
 
 use crate::kernel::{read_field, read_word};
@@ -44,6 +46,34 @@ impl Task {
             },
             root_event,
         }
+    }
+
+    /// Kernel threads have none, nor has a task that is exiting or between two programs.
+    #[inline(always)]
+    pub fn has_user_code(self) -> bool {
+        const KERNEL_THREAD_OR_IO_WORKER: u32 = 0x0020_0010;
+        self.field::<u32>(config!(offsets.task_flags)) & KERNEL_THREAD_OR_IO_WORKER == 0
+            && self.memory_field(config!(offsets.mm_start_code)) != 0
+    }
+
+    /// Where the main thread's stack began.
+    #[inline(always)]
+    pub fn stack_top(self) -> u64 {
+        self.memory_field(config!(offsets.mm_start_stack))
+    }
+
+    /// A load through a null typed pointer gives 0.
+    #[inline(always)]
+    fn memory_field(self, offset: u64) -> u64 {
+        Self(self.field(config!(offsets.task_mm))).field(offset)
+    }
+
+    /// Gives a reader of the registers that the task had when it last left user mode.
+    #[inline(always)]
+    pub fn user_registers(self) -> impl Fn(u64) -> u64 {
+        // SAFETY: the pointer is the kernel's own, typed one.
+        let registers = Self(unsafe { bpf_task_pt_regs(self.0.cast_mut().cast()) } as *const u8);
+        move |offset| registers.field(offset)
     }
 
     #[inline(always)]

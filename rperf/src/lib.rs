@@ -13,4 +13,5 @@ pub mod stat;
 pub mod symbols;
 pub mod sys;
 pub mod tui;
+pub mod unwind;
 pub mod view;

@@ -105,6 +105,7 @@ fn profile_self(machine: &Machine, event: &str) -> Result<Profile> {
         machine: machine.clone(),
         events,
         rate: None,
+        unwinding: None,
         target,
         detail: Detail::EVERYTHING,
     })?;

@@ -1,6 +1,7 @@
 //! The flags that say what to sample and how often.
 
 use anyhow::Result;
+use rperf_common::unwind::Method;
 
 use super::parse;
 use crate::collect::{Plan, Target, explain};
@@ -19,6 +20,12 @@ pub struct SamplingArgs {
     /// Take one sample every N events
     #[arg(short, long, value_name = "N", value_parser = parse::count, conflicts_with = "frequency")]
     count: Option<u64>,
+    /// Count whole call stacks, with or without frame pointers
+    #[arg(short = 'g')]
+    stacks: bool,
+    /// How to find callers: `dwarf`, by unwind data (as -g does), or `fp`, by frame pointers alone
+    #[arg(long, value_name = "METHOD", value_parser = unwinding)]
+    call_graph: Option<Method>,
     #[command(flatten)]
     core_types: CoreTypeArgs,
 }
@@ -52,6 +59,17 @@ fn frequency(text: &str) -> Result<u64> {
     )
 }
 
+/// perf's `dwarf,SIZE` is taken too, as rperf's stacks have no such size.
+fn unwinding(text: &str) -> Result<Method> {
+    let text = text.trim().to_lowercase();
+    let (method, size) = text.split_once(',').unwrap_or((&text, "0"));
+    match (method, size.trim().parse::<u32>()) {
+        ("dwarf", Ok(_)) => Ok(Method::Rules),
+        ("fp", Ok(0)) => Ok(Method::FramePointers),
+        _ => anyhow::bail!("rperf finds callers by `dwarf` or `fp`"),
+    }
+}
+
 impl SamplingArgs {
     pub fn plan(
         &self,
@@ -66,6 +84,7 @@ impl SamplingArgs {
                 machine.events(&self.events)?
             },
             rate: self.count.map(Rate::Period).or(self.frequency.map(Rate::Frequency)),
+            unwinding: self.call_graph.or(self.stacks.then_some(Method::Rules)),
             target: target(&machine)?,
             machine,
             detail,

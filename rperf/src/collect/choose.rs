@@ -112,6 +112,10 @@ fn accepted_attr(
     }
     // Keeps Intel's large PEBS off, which would deliver samples without running the program.
     attr.wakeup_events = 1;
+    if plan.unwinding.is_some() && attr.precise_ip() > 0 {
+        // Without this, a program that asks for the kernel's stack cannot attach to a precise event.
+        attr.sample_type |= u64::from(perf::abi::PERF_SAMPLE_CALLCHAIN);
+    }
     let cpu = plan
         .machine
         .online

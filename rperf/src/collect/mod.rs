@@ -4,9 +4,11 @@ mod attach;
 mod btf;
 pub mod cgroups;
 mod choose;
+mod drain;
 mod events;
 pub mod explain;
 mod files;
+mod locator;
 mod object;
 mod pacing;
 mod plan;
@@ -14,7 +16,9 @@ pub mod procfs;
 mod programs;
 mod queries;
 mod reader;
+mod rule_feed;
 mod side_band;
+mod stacks;
 mod tracker;
 mod unsampled;
 pub mod watch;
@@ -26,10 +30,12 @@ use std::task::Poll;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
+use rperf_common::unwind::Method;
 use tokio::io::unix::AsyncFd;
 
 use self::attach::Attacher;
 use self::events::{Events, Reach};
+use self::locator::Locator;
 use self::pacing::Pacing;
 pub use self::plan::{Plan, Scope, Target};
 use self::programs::Logs;
@@ -45,8 +51,6 @@ use crate::profile::{Overhead, Profile};
 use crate::sys::doorbell::Doorbell;
 use crate::sys::perf::Subject;
 use crate::sys::{alarm, process};
-
-const SWEEP_INTERVAL: u64 = 2_000_000_000;
 
 pub struct Collector {
     /// The doorbell and the side-band rings.
@@ -69,14 +73,19 @@ pub struct Collector {
 
 impl Collector {
     /// Starts sampling, and gives the empty profile to collect into. Needs a tokio runtime.
-    pub fn start(plan: Plan) -> Result<(Self, Profile)> {
+    pub fn start(mut plan: Plan) -> Result<(Self, Profile)> {
         let missing = explain::missing_capabilities();
         if !missing.is_empty() {
             return Err(explain::no_privileges(&missing));
         }
         let mut notes = Vec::new();
+        if plan.unwinding.is_some() && !stacks::can_read_user_memory() {
+            plan.unwinding = Some(Method::KernelHelper);
+            notes.push("stacks follow frame pointers only: this kernel has a bug that was fixed in 6.1.36 and 6.3.10".to_owned());
+        }
         let chosen = choose::choose(&plan, &mut notes)?;
         let mut profile = Profile::new(choose::layout(&plan.machine, &chosen));
+        profile.layout.has_stacks = plan.unwinding.is_some();
         notes.iter().for_each(|note| profile.note(note));
 
         let folders =
@@ -92,7 +101,8 @@ impl Collector {
             _ => Subject::Everyone,
         };
         let side_band = SideBand::open(subject, plan.machine.online.iter())?;
-        let loaded = programs::load(&plan, chosen.len(), &side_band)?;
+        let loaded = programs::load(&plan, &chosen, &side_band)?;
+        loaded.logs.allow_copies(true);
         let descriptors = side_band.rings().map(|(_, ring)| ring).chain([loaded.doorbell.as_fd()]);
         let alarms =
             descriptors.map(|fd| alarm(fd.try_clone_to_owned()?)).collect::<Result<_, _>>();
@@ -126,7 +136,11 @@ impl Collector {
             machine,
             events,
             logs: loaded.logs,
-            reader: Reader::new(tracker, kernel, detail),
+            reader: Reader::new(
+                Locator::new(tracker, kernel, detail.precision),
+                loaded.stacks,
+                detail,
+            ),
             attacher,
             watch: Watch::start(target.scope, target.command, target.duration)?,
             pacing: Pacing::default(),
@@ -137,6 +151,11 @@ impl Collector {
             swept_at: drained_at,
             is_stopped: false,
         };
+        if collector.reader.stacks.is_some() {
+            // Stacks that wait for rules fill the log within milliseconds. The command has been
+            // started, so it does not inherit this; without the privilege, more of them are cut.
+            rustix::process::setpriority_process(None, -10).ok();
+        }
         Ok((collector, profile))
     }
 
@@ -199,84 +218,10 @@ impl Collector {
         Overhead {
             records: self.reader.records,
             filtered: self.overhead.filtered + self.reader.duplicates,
-            processes: self.reader.tracker.processes.len() as u64,
+            processes: self.reader.locator.tracker.processes.len() as u64,
             cpu_seconds: process::cpu_time().as_secs_f64(),
             ..self.overhead
         }
-    }
-
-    fn drain(&mut self, profile: &mut Profile) -> Result<()> {
-        let Logs { regions, places, .. } = &mut self.logs;
-        self.doorbell.silence();
-        // Every sample that stays in the kernel is newer than `began`; every one taken is older than `cutoff`.
-        let began = process::now();
-        for slot in 0..places.len() {
-            regions.state(slot).quiet_until.set(u64::MAX);
-            regions.state(slot).take_half();
-        }
-        let cutoff = process::now();
-        let tracker = &mut self.reader.tracker;
-        tracker.side_band.read(|cpu, position| {
-            if let Ok(slot) = places.binary_search_by_key(&cpu, |place| place.cpu) {
-                regions.state(slot).side_band_read.set(position);
-            }
-        });
-        let (discoveries, mut attached) = (tracker.files.discoveries, Ok(()));
-        tracker.catch_up(cutoff, |parent_thread, tid, time| {
-            if attached.is_ok() {
-                attached = self.attacher.on_fork(
-                    &mut self.events,
-                    &self.machine,
-                    parent_thread,
-                    tid,
-                    time,
-                );
-            }
-        });
-
-        let mut was_woken_by_news = false;
-        for (slot, &place) in places.iter().enumerate() {
-            let mut log = regions.idle_half(slot);
-            if log.head.tallies[..self.unsampled.len()].iter().all(|tally| tally.runs == 0) {
-                continue;
-            }
-            self.attacher.close_duplicates(&mut self.events, log.records());
-            self.reader.read(
-                log.records(),
-                place,
-                |root| self.attacher.is_redundant(root),
-                profile,
-            );
-            let accounts = self.unsampled.iter_mut().zip(&mut profile.layout.events);
-            for (tally, (unsampled, event)) in log.head.tallies.iter().zip(accounts) {
-                unsampled.saw(place.core_type, tally.runs, tally.period);
-                event.parts[place.core_type].iter_mut().for_each(|part| part.lost += tally.lost);
-                self.overhead.runs += tally.runs;
-                self.overhead.filtered += tally.filtered;
-            }
-            self.overhead.bpf_seconds += log.head.run_nanoseconds as f64 / 1e9;
-            was_woken_by_news |= log.head.woken_for & rperf_common::fold_log::WOKEN_FOR_NEWS != 0;
-            log.clear();
-        }
-
-        let tracker = &mut self.reader.tracker;
-        tracker.processes.forget_before(began);
-        if was_woken_by_news {
-            self.pacing.charge(cutoff, tracker.files.discoveries > discoveries);
-        }
-        (0..places.len())
-            .for_each(|slot| regions.state(slot).quiet_until.set(self.pacing.quiet_until(cutoff)));
-        if cutoff > self.swept_at + SWEEP_INTERVAL {
-            tracker.sweep(process::now());
-            self.reader.kernel.forget_transient();
-            self.swept_at = cutoff;
-        }
-        if self.are_kernel_names_hidden && self.reader.has_kernel_samples {
-            profile.note(&explain::hidden_kernel_names());
-        }
-        profile.duration +=
-            Duration::from_nanos(cutoff - std::mem::replace(&mut self.drained_at, cutoff));
-        attached
     }
 }
 

@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use anyhow::{Context, Result};
+use aya_obj::btf::BtfFeatures;
 use aya_obj::generated::{bpf_insn, bpf_prog_type};
 use aya_obj::{EbpfSectionKind, Object, ProgramSection};
 use rperf_common::config::{Config, SETTING_MARK};
@@ -74,6 +75,8 @@ impl BpfObject {
             .functions
             .values_mut()
             .for_each(|function| write_settings(&mut function.instructions, config));
+        let features = BtfFeatures::new(true, true, true, false, true, true, true, true);
+        let btf = object.fixup_and_sanitize_btf(&features)?.map(|btf| btf.to_bytes());
         let definitions = std::mem::take(&mut object.maps);
         let mut constants = HashMap::new();
         let failed = |error: io::Error| explain::bpf("load the BPF program", &error);
@@ -92,7 +95,14 @@ impl BpfObject {
             ProgramSection::PerfEvent => bpf_prog_type::BPF_PROG_TYPE_PERF_EVENT,
             _ => bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT,
         };
-        bpf::load_program(kind, &object.functions[&program.function_key()], &program.license)
+        let function = &object.functions[&program.function_key()];
+        // The kernel wants types only for a program that has callbacks.
+        let btf = btf
+            .filter(|_| function.func_info.len() > 1)
+            .map(|btf| bpf::load_btf(&btf))
+            .transpose()
+            .map_err(failed)?;
+        bpf::load_program(kind, function, &program.license, btf.as_ref().map(AsFd::as_fd))
             .map_err(failed)
     }
 }

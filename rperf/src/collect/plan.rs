@@ -4,6 +4,8 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
+use rperf_common::unwind::Method;
+
 use crate::machine::{CpuSet, Event, Machine, Rate};
 use crate::profile::Detail;
 
@@ -12,6 +14,8 @@ pub struct Plan {
     /// Empty for the machine's default.
     pub events: Vec<Event>,
     pub rate: Option<Rate>,
+    /// How to find callers, if they are wanted.
+    pub unwinding: Option<Method>,
     pub target: Target,
     pub detail: Detail,
 }

@@ -5,21 +5,29 @@ use std::rc::Rc;
 
 use anyhow::{Result, bail};
 use rperf_common::config::{ANY_UID, Arch, Config, KernelOffsets};
-use rperf_common::fold_log::{MAX_LOG_WORDS, MAX_RECORD_WORDS};
+use rperf_common::fold_log::{MAX_LOG_WORDS, MAX_RECORD_WORDS, STACK_RECORD_WORDS};
+use rperf_common::unwind::cache::RuleCache;
+use rperf_common::unwind::{Method, Scratch};
 
 use super::btf::Btf;
+use super::choose::Chosen;
 use super::object::{BpfObject, MapSize};
 use super::plan::{Plan, Scope};
 use super::queries::{KernelNames, Peek};
 use super::reader::Place;
+use super::rule_feed::RuleFeed;
 use super::side_band::SideBand;
+use super::stacks::{Stacks, own_target};
+use crate::machine::Rate;
 use crate::normalise::{Code, CodeInfo, KERNEL};
 use crate::sys::doorbell::Doorbell;
-use crate::sys::regions::{self, Regions};
+use crate::sys::regions::{self, Regions, SharedRules};
 use crate::usage;
 
 /// With its index and the side-band ring, two such halves stay under 256 KiB a CPU.
 const LOG_BYTES: usize = 82 * 1024;
+/// With the walker's memory too, these stay under 1 MiB a CPU.
+const LARGE_LOG_BYTES: usize = 440 * 1024;
 
 /// The memory that the programs write to.
 pub struct Logs {
@@ -29,20 +37,30 @@ pub struct Logs {
     pub map_bytes: usize,
 }
 
+impl Logs {
+    /// A quarter of each half stays free for the stacks that are cut once copies have filled the rest.
+    pub fn allow_copies(&self, is_allowed: bool) {
+        let words = if is_allowed { self.regions.log_words() * 3 / 4 } else { 0 };
+        self.regions.states().for_each(|state| state.copy_allowance.set(words as u64));
+    }
+}
+
 pub struct Loaded {
     pub logs: Logs,
     pub doorbell: Doorbell,
+    pub stacks: Option<Stacks>,
     pub samplers: Vec<OwnedFd>,
     /// `None` if kernel names are hidden from this user.
     pub kernel: Option<Rc<Code>>,
 }
 
-pub fn load(plan: &Plan, events: usize, side_band: &SideBand) -> Result<Loaded> {
+pub fn load(plan: &Plan, events: &[Chosen], side_band: &SideBand) -> Result<Loaded> {
     let machine = &plan.machine;
     let cpus = plan.target.cpus.as_ref().unwrap_or(&machine.online);
     let places: Vec<Place> =
         cpus.iter().map(|cpu| Place { cpu, core_type: machine.core_type_of(cpu) }).collect();
-    let log_words = log_words()?;
+    let log_words = log_words(plan.unwinding.is_some())?;
+    let uses_rules = plan.unwinding == Some(Method::Rules);
     let cpu_ids = cpus.iter().last().map_or(1, |last| last as usize + 1);
     let object = BpfObject::open(&[
         MapSize { name: "SLOTS", entries: cpu_ids, value_bytes: 8 },
@@ -50,6 +68,16 @@ pub fn load(plan: &Plan, events: usize, side_band: &SideBand) -> Result<Loaded> 
             name: "REGIONS",
             entries: places.len(),
             value_bytes: Regions::bytes_each(log_words),
+        },
+        MapSize {
+            name: "SCRATCH",
+            entries: places.len(),
+            value_bytes: if plan.unwinding.is_some() { size_of::<Scratch>() } else { 8 },
+        },
+        MapSize {
+            name: "RULES",
+            entries: 1,
+            value_bytes: if uses_rules { size_of::<RuleCache>() } else { 8 },
         },
     ])?;
     let mut slots = regions::map_private_array(object.map("SLOTS"), cpu_ids * 8)?;
@@ -66,38 +94,51 @@ pub fn load(plan: &Plan, events: usize, side_band: &SideBand) -> Result<Loaded> 
     }
     let (pid_level, pid_namespace) = peek.pid_namespace()?;
     let tell_roots_apart = matches!(plan.target.scope, Scope::Tasks { .. });
+    let target = own_target(own_arch()?);
+    // A wake costs more than finishing a walk, so at a low rate those wait for the next drain.
+    let is_slow = |chosen: &Chosen| matches!(chosen.rate, Rate::Frequency(..500));
     let config = Config {
         pid_namespace,
         pid_level,
-        arch: own_arch()? as u64,
+        arch: target.arch,
         event: 0,
         log_words: log_words as u64,
         cpus_are_dense: (cpu_ids == places.len()).into(),
         uid: plan.target.uid.map_or(ANY_UID, u64::from),
         tell_roots_apart: tell_roots_apart.into(),
         tell_cgroups_apart: plan.detail.cgroups.into(),
+        unwind_method: plan.unwinding.map_or(0, |method| method as u64),
+        address_mask: target.address_mask,
+        misses_per_wake: if events.iter().all(is_slow) { 32 } else { 3 },
         offsets: offsets(&mut peek.btf)?,
     };
     drop(peek);
-    let sampler = |event| object.load("rperf_sample", &Config { event, ..config });
+    let feed =
+        uses_rules.then(|| SharedRules::new(object.map("RULES"))).transpose()?.map(RuleFeed::new);
+    let program = if plan.unwinding.is_some() { "rperf_stack" } else { "rperf_sample" };
+    let sampler = |event| object.load(program, &Config { event, ..config });
     let names = KernelNames::are_allowed().then(|| KernelNames::load(&object)).transpose()?;
     Ok(Loaded {
-        samplers: (0..events as u64).map(sampler).collect::<Result<_>>()?,
+        stacks: plan.unwinding.map(|method| Stacks::new(target, method, feed)),
+        samplers: (0..events.len() as u64).map(sampler).collect::<Result<_>>()?,
         kernel: names.map(|names| Code::in_memory(CodeInfo::kernel(KERNEL), names)),
         doorbell: Doorbell::new(object.map("DOORBELL").try_clone_to_owned()?)?,
         logs: Logs { regions, places, map_bytes: object.map_bytes() },
     })
 }
 
-fn log_words() -> Result<usize> {
-    let Some(bytes) = std::env::var_os("RPERF_LOG_BYTES") else { return Ok(LOG_BYTES / 8) };
-    let (least, most) = (512, 8 * (MAX_LOG_WORDS - MAX_RECORD_WORDS));
+fn log_words(is_large: bool) -> Result<usize> {
+    let Some(bytes) = std::env::var_os("RPERF_LOG_BYTES") else {
+        return Ok(if is_large { LARGE_LOG_BYTES } else { LOG_BYTES } / 8);
+    };
+    let longest_record = if is_large { STACK_RECORD_WORDS } else { MAX_RECORD_WORDS };
+    let (least, most) = (512, 8 * (MAX_LOG_WORDS - longest_record));
     let bytes = bytes
         .to_str()
         .and_then(|bytes| bytes.parse::<usize>().ok())
         .filter(|bytes| (least..=most).contains(bytes));
     Ok(bytes.ok_or_else(|| usage!("RPERF_LOG_BYTES must be a number from {least} to {most}"))? / 8
-        + MAX_RECORD_WORDS)
+        + longest_record)
 }
 
 fn own_arch() -> Result<Arch> {
@@ -119,6 +160,10 @@ fn offsets(btf: &mut Btf) -> Result<KernelOffsets> {
         task_exec_id: btf.offset("task_struct.self_exec_id")?,
         task_migrations: btf.offset("task_struct.se.nr_migrations")?,
         task_thread_pid: btf.offset("task_struct.thread_pid")?,
+        task_flags: btf.offset("task_struct.flags")?,
+        task_mm: btf.offset("task_struct.mm")?,
+        mm_start_code: btf.offset("mm_struct.start_code")?,
+        mm_start_stack: btf.offset("mm_struct.start_stack")?,
         pid_level: btf.offset("pid.level")?,
         pid_numbers: btf.offset("pid.numbers")?,
         context_event: btf.offset("bpf_perf_event_data_kern.event")?,

@@ -1,15 +1,14 @@
 //! Reads one CPU's records into the profile.
 
-use std::rc::Rc;
-
 use rperf_common::context::{Identity, Presence};
-use rperf_common::fold_log::{Kind, Record, Records};
+use rperf_common::fold_log::{ContextRef, Kind, Record, Records};
 
 use super::cgroups::CgroupPaths;
-use super::files::Holder;
-use super::tracker::{Sighting, Tracker};
-use crate::normalise::{AddressSpace, Code, CodeInfo, Span};
-use crate::profile::{Callers, Count, Detail, Id, Location, Origin, Profile, Sample, UNKNOWN};
+use super::locator::{Locator, Thread};
+use super::stacks::Stacks;
+use super::tracker::Sighting;
+use crate::normalise::Span;
+use crate::profile::{Callers, Count, Detail, Id, Origin, Profile, Sample};
 
 /// The CPU that some records are from.
 #[derive(Clone, Copy)]
@@ -19,41 +18,24 @@ pub struct Place {
 }
 
 struct Context {
+    at: ContextRef,
     /// `None` if its samples are duplicates.
     origin: Option<Id<Origin>>,
-    seen: Sighting,
-    /// Fetched with the first user-mode sample.
-    space: Option<(AddressSpace, Holder)>,
+    thread: Thread,
 }
 
 pub struct Reader {
-    pub tracker: Tracker,
-    pub kernel: Rc<Code>,
-    unknown: Rc<Code>,
+    pub locator: Locator,
+    pub stacks: Option<Stacks>,
     cgroups: CgroupPaths,
     detail: Detail,
-    contexts: Vec<Context>,
-    /// The log position of each of `contexts`, ascending.
-    positions: Vec<u16>,
     pub records: u64,
     pub duplicates: u64,
-    pub has_kernel_samples: bool,
 }
 
 impl Reader {
-    pub fn new(tracker: Tracker, kernel: Rc<Code>, detail: Detail) -> Self {
-        Self {
-            tracker,
-            kernel,
-            unknown: Code::nameless(CodeInfo::named(UNKNOWN)),
-            cgroups: CgroupPaths::default(),
-            detail,
-            contexts: Vec::new(),
-            positions: Vec::new(),
-            records: 0,
-            duplicates: 0,
-            has_kernel_samples: false,
-        }
+    pub fn new(locator: Locator, stacks: Option<Stacks>, detail: Detail) -> Self {
+        Self { locator, stacks, cgroups: CgroupPaths::default(), detail, records: 0, duplicates: 0 }
     }
 
     pub fn read(
@@ -63,48 +45,61 @@ impl Reader {
         is_redundant: impl Fn(u64) -> bool,
         profile: &mut Profile,
     ) {
-        let mut contexts = std::mem::take(&mut self.contexts);
+        let (mut contexts, mut last_with_stack) = (Vec::<Context>::new(), None);
         for record in records {
             self.records += 1;
-            match record {
+            let (at, samples) = match record {
                 Record::Context { at, identity, presence } => {
-                    let mut context = self.context(identity, presence, place, profile);
+                    let mut context = self.context(at, identity, presence, place, profile);
                     context.origin.take_if(|_| is_redundant(identity.root_event));
                     contexts.push(context);
-                    self.positions.push(at.0);
+                    continue;
                 }
-                Record::Samples { kind, context, count, values, key } => {
-                    let Ok(index) = self.positions.binary_search(&context.0) else { continue };
-                    let context = &mut contexts[index];
-                    match (context.origin, kind, key, values) {
-                        (None, ..) => self.duplicates += u64::from(count),
-                        (Some(origin), Kind::Address, &[address], &[period]) => {
-                            let count = Count { samples: count.into(), period };
-                            self.locate(
-                                context,
-                                address,
-                                count,
-                                profile,
-                                |location, count, profile| {
-                                    profile.add(
-                                        Sample { origin, location, callers: Callers::NONE },
-                                        count,
-                                    );
-                                },
-                            );
-                        }
-                        _ => {}
+                Record::Samples { context, count, .. } | Record::Stack { context, count, .. } => {
+                    (context, u64::from(count))
+                }
+            };
+            let Ok(index) = contexts.binary_search_by_key(&at.0, |context| context.at.0) else {
+                continue;
+            };
+            let Context { origin: Some(origin), ref mut thread, .. } = contexts[index] else {
+                self.duplicates += samples;
+                continue;
+            };
+            let (address, period, callers) = match (record, &mut self.stacks) {
+                (
+                    Record::Samples {
+                        kind: Kind::Address, key: &[address], values: &[period], ..
+                    },
+                    _,
+                ) => (address, period, Callers::NONE),
+                (Record::Stack { stack, .. }, Some(stacks)) if !stack.addresses.is_empty() => {
+                    if last_with_stack.replace(at) != Some(at) {
+                        stacks.switch_thread();
                     }
+                    (
+                        stack.addresses[0],
+                        stack.period,
+                        stacks.callers(stack, thread, &mut self.locator, profile),
+                    )
                 }
-            }
+                _ => continue,
+            };
+            self.locator.share_out(
+                thread,
+                address,
+                Count { samples, period },
+                profile,
+                |location, count, profile| {
+                    profile.add(Sample { origin, location, callers }, count);
+                },
+            );
         }
-        contexts.clear();
-        self.contexts = contexts;
-        self.positions.clear();
     }
 
     fn context(
         &mut self,
+        at: ContextRef,
         identity: &Identity,
         presence: &Presence,
         place: Place,
@@ -117,9 +112,7 @@ impl Reader {
             image: presence.task.image,
             span,
         };
-        if seen.pid != 0 {
-            self.tracker.secure(seen);
-        }
+        self.locator.tracker.secure(seen);
         let comm =
             bytemuck::bytes_of(&identity.comm).split(|&byte| byte == 0).next().unwrap_or_default();
         // Each CPU's idle task has a name of its own; perf shows them as one.
@@ -140,64 +133,6 @@ impl Reader {
             comm: profile.name(&comm),
             cgroup: profile.name(cgroup),
         };
-        Context { origin: Some(profile.origins.intern(origin)), seen, space: None }
+        Context { at, origin: Some(profile.origins.intern(origin)), thread: Thread::new(seen) }
     }
-
-    /// Tells `found` where `address` lies, and how much of `count` fell there.
-    ///
-    /// That is all of it, unless a thread on another CPU replaced the mapping meanwhile. Then each
-    /// mapping gets its share of the time.
-    #[inline]
-    fn locate(
-        &mut self,
-        context: &mut Context,
-        address: u64,
-        mut count: Count,
-        profile: &mut Profile,
-        mut found: impl FnMut(Id<Location>, Count, &mut Profile),
-    ) {
-        let (precision, seen) = (self.detail.precision, context.seen);
-        if is_kernel(address) {
-            self.has_kernel_samples = true;
-            return found(self.kernel.locate(address, precision, profile), count, profile);
-        }
-        if seen.pid == 0 {
-            return found(self.unknown.locate(0, precision, profile), count, profile);
-        }
-        let (space, holder) = context.space.get_or_insert_with(|| self.tracker.space(seen));
-        if let Some(mapping) =
-            space.find(address).filter(|mapping| mapping.since <= seen.span.first)
-        {
-            let code = self.tracker.files.code(mapping, *holder);
-            return found(
-                code.locate(mapping.offset_of(address), precision, profile),
-                count,
-                profile,
-            );
-        }
-        if space.find(address).is_none() && self.tracker.look_again(seen) {
-            *space = self.tracker.space(seen).0;
-        }
-        let mappings = space.find_during(address, seen.span);
-        let mut time_left: u64 = mappings.iter().map(|(_, time)| time).sum();
-        for (mapping, time) in mappings {
-            let part = count.part(
-                (u128::from(count.samples) * u128::from(time) / u128::from(time_left)) as u64,
-            );
-            (count.samples, count.period, time_left) =
-                (count.samples - part.samples, count.period - part.period, time_left - time);
-            if part.samples > 0 {
-                let code = self.tracker.files.code(mapping, *holder);
-                found(code.locate(mapping.offset_of(address), precision, profile), part, profile);
-            }
-        }
-        if count.samples > 0 {
-            found(self.unknown.locate(0, precision, profile), count, profile);
-        }
-    }
-}
-
-/// On every supported architecture the kernel lives in the upper half.
-fn is_kernel(address: u64) -> bool {
-    address >> 63 == 1
 }

@@ -34,6 +34,16 @@ pub enum Change {
     },
 }
 
+impl Change {
+    /// The process whose code it changes. A new thread changes none.
+    pub fn changed_process(&self) -> Option<u32> {
+        match *self {
+            Self::Fork { pid, tid, .. } => (pid == tid).then_some(pid),
+            Self::Exec { pid } | Self::Map { pid, .. } | Self::Exit { pid } => Some(pid),
+        }
+    }
+}
+
 pub struct SideBand {
     /// One for each online CPU: a sampled process can map code on any of them.
     rings: Vec<(u32, PerfRing)>,
@@ -125,6 +135,10 @@ impl SideBand {
 
     pub fn pending(&self) -> impl Iterator<Item = &Change> {
         self.pending.iter().map(|(_, change)| change)
+    }
+
+    pub fn has_gap(&self) -> bool {
+        self.gap.is_some()
     }
 
     pub fn take_gap(&mut self) -> Option<u64> {

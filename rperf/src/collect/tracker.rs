@@ -23,6 +23,13 @@ pub struct Sighting {
     pub span: Span,
 }
 
+impl Sighting {
+    /// Whether the task is idle or outside rperf's pid namespace, and so has no mappings to find.
+    fn is_foreign(self) -> bool {
+        self.pid == 0
+    }
+}
+
 impl Tracker {
     pub fn new(side_band: SideBand) -> Self {
         Self { side_band, processes: Processes::default(), files: Files::default() }
@@ -56,6 +63,9 @@ impl Tracker {
 
     /// Learns all that may be needed about a sampled process, while it still exists.
     pub fn secure(&mut self, seen: Sighting) {
+        if seen.is_foreign() {
+            return;
+        }
         if !self.image(seen).is_complete {
             self.look(seen);
         }
@@ -70,7 +80,8 @@ impl Tracker {
 
     /// The mappings that a user-mode sample is to be looked up in.
     pub fn space(&mut self, seen: Sighting) -> (AddressSpace, Holder) {
-        if *self.image(seen).identity.get_or_insert(seen.image) != seen.image {
+        if !seen.is_foreign() && *self.image(seen).identity.get_or_insert(seen.image) != seen.image
+        {
             // The process has execed, or its pid has been reused, and no record said so.
             let image =
                 Image { since: seen.span.first, identity: Some(seen.image), ..Image::default() };
@@ -83,11 +94,17 @@ impl Tracker {
 
     /// After a sample outside all mappings: `mremap` has no record. Tells whether it looked.
     pub fn look_again(&mut self, seen: Sighting) -> bool {
-        let is_due = self.image(seen).looked_at + SECOND < seen.span.last;
+        let is_due = !seen.is_foreign() && self.image(seen).looked_at + SECOND < seen.span.last;
         if is_due {
             self.look(seen);
         }
         is_due
+    }
+
+    /// Whether the process still runs this program, and no change to it is waiting.
+    pub fn is_current(&mut self, seen: Sighting) -> bool {
+        self.image(seen).until.is_none()
+            && self.side_band.pending().all(|change| change.changed_process() != Some(seen.pid))
     }
 
     fn image(&mut self, seen: Sighting) -> &mut Image {

@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use rperf_common::unwind::{Rule, Target};
 use smallvec::SmallVec;
 
 use super::Code;
@@ -70,6 +71,22 @@ impl Mapping {
         self.file_offset.wrapping_add(address - self.start)
     }
 
+    /// Whether a JIT wrote this code. Some map it from a file that lives only in memory.
+    pub fn is_generated(&self) -> bool {
+        let is_nameless = || self.file.code.get().is_some_and(|code| code.file().is_none());
+        self.file.is_anonymous()
+            || (self.file.path.as_os_str().as_bytes().starts_with(b"/memfd:") && is_nameless())
+    }
+
+    /// How to get from a frame at `address` to its caller. `code` is this mapping's.
+    pub fn rule(&self, code: &Code, address: u64, target: Target) -> Rule {
+        if self.is_generated() {
+            target.chain_rule()
+        } else {
+            code.rules().rule(self.offset_of(address))
+        }
+    }
+
     fn contains(&self, address: u64) -> bool {
         (self.start..self.end).contains(&address)
     }
@@ -92,15 +109,25 @@ pub struct AddressSpace {
     current: Rc<Vec<Mapping>>,
     /// Replaced mappings that unread samples may still be in, with the time of their end.
     replaced: Vec<(Mapping, u64)>,
+    changed_at: u64,
 }
 
 impl AddressSpace {
     pub fn forked(&self) -> Self {
-        Self { current: Rc::clone(&self.current), replaced: Vec::new() }
+        Self {
+            current: Rc::clone(&self.current),
+            replaced: Vec::new(),
+            changed_at: self.changed_at,
+        }
     }
 
     pub fn mappings(&self) -> &[Mapping] {
         &self.current
+    }
+
+    /// The time of the latest mapping.
+    pub fn changed_at(&self) -> u64 {
+        self.changed_at
     }
 
     pub fn map(&mut self, new: Mapping) {
@@ -115,6 +142,7 @@ impl AddressSpace {
         {
             return;
         }
+        self.changed_at = self.changed_at.max(new.since);
         self.replaced.extend(
             old.iter().filter_map(|old| Some((old.clipped(new.start, new.end)?, new.since))),
         );
@@ -139,8 +167,13 @@ impl AddressSpace {
     /// The latest mapping at `address`.
     #[inline]
     pub fn find(&self, address: u64) -> Option<&Mapping> {
+        self.index_of(address).map(|index| &self.current[index])
+    }
+
+    #[inline]
+    pub fn index_of(&self, address: u64) -> Option<usize> {
         let index = self.current.partition_point(|mapping| mapping.end <= address);
-        self.current.get(index).filter(|mapping| mapping.start <= address)
+        self.current.get(index).is_some_and(|mapping| mapping.start <= address).then_some(index)
     }
 
     /// The mappings at `address` during `span`, each with the nanoseconds that it had of it.

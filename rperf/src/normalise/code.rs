@@ -1,12 +1,13 @@
 //! A body of code, and the way from an offset in it to a location of the profile.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::rc::Rc;
 
 use crate::profile::{Dso, Epoch, Function, Id, Location, Precision, Profile, UNKNOWN};
 use crate::symbols::{FileSymbols, Symbols};
+use crate::unwind::FileRules;
 
 pub const KERNEL: &str = "[kernel.kallsyms]";
 
@@ -40,7 +41,7 @@ impl CodeInfo {
         }
     }
 
-    fn function(&self, name: &str, profile: &mut Profile) -> Id<Function> {
+    pub(super) fn function(&self, name: &str, profile: &mut Profile) -> Id<Function> {
         let dso = Dso {
             name: profile.name(&self.name),
             path: profile.name(&self.path),
@@ -81,6 +82,7 @@ pub struct Code {
     info: CodeInfo,
     names: Names,
     cache: RefCell<Cache>,
+    rules: OnceCell<FileRules>,
 }
 
 impl Code {
@@ -97,7 +99,7 @@ impl Code {
     }
 
     fn new(info: CodeInfo, names: Names) -> Rc<Self> {
-        Rc::new(Self { info, names, cache: RefCell::default() })
+        Rc::new(Self { info, names, cache: RefCell::default(), rules: OnceCell::new() })
     }
 
     pub fn file(&self) -> Option<&Rc<FileSymbols>> {
@@ -105,6 +107,10 @@ impl Code {
             Names::File(file) => Some(file),
             _ => None,
         }
+    }
+
+    pub fn rules(&self) -> &FileRules {
+        self.rules.get_or_init(|| FileRules::new(self.file().cloned()))
     }
 
     #[inline]

@@ -1,9 +1,11 @@
 //! Turns (process, time, address) into a place in a file, for live samples and recordings alike.
 
 mod address_space;
+mod caller_chain;
 mod code;
 mod processes;
 
 pub use self::address_space::{AddressSpace, MappedFile, Mapping, Span};
+pub use self::caller_chain::{CallerChain, cut_mark};
 pub use self::code::{Code, CodeInfo, KERNEL};
 pub use self::processes::{Image, Processes};

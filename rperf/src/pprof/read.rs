@@ -158,9 +158,8 @@ impl<'a> Tables<'a> {
             field::MAPPING => self.mappings.push(field.decode()?),
             field::LOCATION => self.locations.push(field.small()?),
             field::FUNCTION => {
-                drop(field.decode().map(|function: proto::Function| {
-                    self.functions.insert(function.id, function)
-                })?)
+                let function: proto::Function = field.decode()?;
+                self.functions.insert(function.id, function);
             }
             _ => field.small().and_then(|_| self.header.merge(field.whole).context(DAMAGED))?,
         }

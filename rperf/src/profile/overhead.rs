@@ -16,6 +16,8 @@ pub struct Overhead {
     pub runs: u64,
     /// Samples that belong to no target, or that arrived twice.
     pub filtered: u64,
+    /// Stacks that the kernel lacked a rule for, and left to user space.
+    pub unfinished_walks: u64,
     /// The size of the table of processes.
     pub processes: u64,
 }

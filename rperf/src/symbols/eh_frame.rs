@@ -25,7 +25,7 @@ enum Index {
 }
 
 /// One function's entry, behind a copy of the common entry that it refers to.
-pub struct Entry {
+pub struct FrameEntry {
     bytes: Vec<u8>,
     common_bytes: usize,
     bases: BaseAddresses,
@@ -55,7 +55,7 @@ impl EhFrame {
     }
 
     /// The entry of the last function that starts at or before `address`.
-    pub fn entry_before(&self, address: u64) -> Option<Entry> {
+    pub fn entry_before(&self, address: u64) -> Option<FrameEntry> {
         let elf = &*self.elf;
         let at = match &self.index {
             Index::Header(bytes, base) => {
@@ -78,7 +78,7 @@ impl EhFrame {
         bytes[common_bytes + 4..][..4]
             .copy_from_slice(&elf.endian.write_u32(common_bytes as u32 + 4));
         let bases = BaseAddresses::default().set_eh_frame(at.wrapping_sub(common_bytes as u64));
-        Some(Entry {
+        Some(FrameEntry {
             bytes,
             common_bytes,
             bases,
@@ -88,15 +88,19 @@ impl EhFrame {
     }
 }
 
-impl Entry {
-    fn section(&self) -> gimli::EhFrame<Reader<'_>> {
+impl FrameEntry {
+    pub fn bases(&self) -> &BaseAddresses {
+        &self.bases
+    }
+
+    pub fn section(&self) -> gimli::EhFrame<Reader<'_>> {
         let mut section = gimli::EhFrame::new(&self.bytes, self.endian);
         section.set_address_size(self.address_size);
         section.set_vendor(gimli::Vendor::AArch64);
         section
     }
 
-    fn parse(&self) -> Option<FrameDescriptionEntry<Reader<'_>>> {
+    pub fn parse(&self) -> Option<FrameDescriptionEntry<Reader<'_>>> {
         self.section()
             .fde_from_offset(&self.bases, self.common_bytes.into(), gimli::EhFrame::cie_from_offset)
             .ok()

@@ -44,6 +44,8 @@ pub struct Elf {
     pub is_64_bit: bool,
     pub endian: Endianness,
     pub machine: u16,
+    /// Where the program starts; 0 in most libraries.
+    pub entry: u64,
     pub segments: Vec<Segment>,
     pub sections: Vec<Section>,
     section_names: Vec<u8>,
@@ -91,6 +93,7 @@ impl Elf {
             contents,
             is_64_bit: header.is_class_64(),
             endian,
+            entry: header.e_entry(endian).into(),
             machine: header.e_machine(endian),
             segments: segments.iter().map(segment).collect(),
             sections: sections.iter().map(section).collect(),

@@ -8,6 +8,7 @@ use std::rc::Rc;
 use object::elf::{EM_X86_64, SHT_DYNSYM, SHT_SYMTAB};
 
 use super::eh_frame::EhFrame;
+use super::go::GoTable;
 use super::symbol_table::SymbolTable;
 use super::{Elf, Root, Symbol, Symbols, debug_file, plt};
 
@@ -17,6 +18,7 @@ pub struct FileSymbols {
     short_name: String,
     tables: OnceCell<Vec<SymbolTable>>,
     eh_frame: OnceCell<Option<EhFrame>>,
+    go_table: OnceCell<Option<GoTable>>,
 }
 
 impl FileSymbols {
@@ -32,6 +34,7 @@ impl FileSymbols {
             elf: Rc::new(elf),
             tables: OnceCell::new(),
             eh_frame: OnceCell::new(),
+            go_table: OnceCell::new(),
         }
     }
 
@@ -44,6 +47,14 @@ impl FileSymbols {
 
     pub fn elf(&self) -> &Elf {
         &self.elf
+    }
+
+    pub fn eh_frame(&self) -> Option<&EhFrame> {
+        self.eh_frame.get_or_init(|| EhFrame::read(&self.elf)).as_ref()
+    }
+
+    pub fn go_table(&self) -> Option<&GoTable> {
+        self.go_table.get_or_init(|| GoTable::read(&self.elf)).as_ref()
     }
 
     fn tables(&self) -> &[SymbolTable] {
@@ -60,16 +71,15 @@ impl FileSymbols {
     }
 
     fn named(&self, address: u64) -> Option<(String, Range<u64>)> {
-        self.tables().iter().find_map(|table| table.find(address))
+        self.tables()
+            .iter()
+            .find_map(|table| table.find(address))
+            .or_else(|| self.go_table()?.find(address))
     }
 
     /// A function that has no name but whose bounds the unwind data marks.
     fn unnamed(&self, address: u64) -> Option<(String, Range<u64>)> {
-        let bounds = self
-            .eh_frame
-            .get_or_init(|| EhFrame::read(&self.elf))
-            .as_ref()?
-            .function_bounds(address)?;
+        let bounds = self.eh_frame()?.function_bounds(address)?;
         let name = self
             .vdso_entry_to(bounds.start)
             .unwrap_or_else(|| format!("{}+{:#x}", self.short_name, bounds.start));

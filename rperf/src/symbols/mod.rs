@@ -8,6 +8,7 @@ mod debug_file;
 mod eh_frame;
 mod elf;
 mod file_symbols;
+mod go;
 mod kallsyms;
 mod kernel_image;
 mod plt;
@@ -16,8 +17,10 @@ mod symbol_table;
 use std::ops::Range;
 
 pub use self::contents::{Contents, Root, change_time, open_regular};
+pub use self::eh_frame::FrameEntry;
 pub use self::elf::{Elf, build_id_in, hexadecimal};
 pub use self::file_symbols::FileSymbols;
+pub use self::go::GoFunction;
 pub use self::kallsyms::Kallsyms;
 pub use self::kernel_image::KernelImage;
 

@@ -74,12 +74,24 @@ pub fn create_constants(name: &str, map: &Map) -> io::Result<OwnedFd> {
     Ok(fd)
 }
 
+pub fn load_btf(btf: &[u8]) -> io::Result<OwnedFd> {
+    // SAFETY: the address is passed with its slice's length.
+    unsafe {
+        open(bpf_cmd::BPF_BTF_LOAD, |attr| {
+            attr.__bindgen_anon_7.btf = btf.as_ptr() as u64;
+            attr.__bindgen_anon_7.btf_size = btf.len() as u32;
+        })
+    }
+}
+
 /// Loads a relocated function. If the verifier refuses it, the error holds its last words.
 pub fn load_program(
     kind: bpf_prog_type,
     function: &Function,
     license: &CStr,
+    btf: Option<BorrowedFd>,
 ) -> io::Result<OwnedFd> {
+    let functions = function.func_info.func_info_bytes();
     let load = |log: &mut [u8]| {
         // SAFETY: each address is that of a live slice, and is passed with that slice's length.
         unsafe {
@@ -90,6 +102,12 @@ pub fn load_program(
                 attr.insns = function.instructions.as_ptr() as u64;
                 attr.insn_cnt = function.instructions.len() as u32;
                 attr.license = license.as_ptr() as u64;
+                if let Some(btf) = btf {
+                    attr.prog_btf_fd = btf.as_raw_fd() as u32;
+                    attr.func_info = functions.as_ptr() as u64;
+                    attr.func_info_cnt = function.func_info.len() as u32;
+                    attr.func_info_rec_size = function.func_info_rec_size as u32;
+                }
                 if !log.is_empty() {
                     (attr.log_level, attr.log_buf, attr.log_size) =
                         (1, log.as_mut_ptr() as u64, log.len() as u32);

@@ -6,6 +6,7 @@ use std::os::fd::BorrowedFd;
 use memmap2::{MmapMut, MmapOptions, MmapRaw};
 use rperf_common::cpu_state::CpuState;
 use rperf_common::fold_log::{HEAD_WORDS, Log};
+use rperf_common::unwind::cache::RuleCache;
 
 const STATE_WORDS: usize = size_of::<CpuState>() / 8;
 
@@ -13,6 +14,23 @@ const STATE_WORDS: usize = size_of::<CpuState>() / 8;
 pub fn map_private_array(map: BorrowedFd, bytes: usize) -> io::Result<MmapMut> {
     // SAFETY: only this process has the map, and it runs the programs that use it.
     unsafe { MmapOptions::new().len(bytes).map_mut(&map) }
+}
+
+pub struct SharedRules(MmapRaw);
+
+impl SharedRules {
+    pub fn new(map: BorrowedFd) -> io::Result<Self> {
+        MmapOptions::new().len(size_of::<RuleCache>()).map_raw(&map).map(Self)
+    }
+}
+
+impl std::ops::Deref for SharedRules {
+    type Target = RuleCache;
+
+    fn deref(&self) -> &RuleCache {
+        // SAFETY: the mapping is aligned and as long as a `RuleCache`, which is all atomics.
+        unsafe { &*self.0.as_ptr().cast() }
+    }
 }
 
 /// Each CPU's [`CpuState`] and two log halves.
@@ -40,6 +58,14 @@ impl Regions {
     pub fn state(&self, slot: usize) -> &CpuState {
         // SAFETY: a region starts with an aligned `CpuState`, which is all atomics.
         unsafe { &*self.start(slot).cast() }
+    }
+
+    pub fn states(&self) -> impl Iterator<Item = &CpuState> {
+        (0..self.count).map(|slot| self.state(slot))
+    }
+
+    pub fn log_words(&self) -> usize {
+        self.log_words
     }
 
     /// The half that the program does not write to.

@@ -5,8 +5,11 @@
 //!
 //! A record is a tag word, then the values that its [`Kind`] sums, then its key.
 
+mod stack;
+
 use bytemuck::{Pod, Zeroable};
 
+pub use self::stack::{CHUNK_WORDS, MAX_FRAMES, STACK_RECORD_WORDS, Stack, StackDraft};
 use crate::config::MAX_EVENTS;
 use crate::context::{IDENTITY_WORDS, Identity, PRESENCE_WORDS, Presence, TaskIds};
 use crate::verifier::opaque;
@@ -14,7 +17,7 @@ use crate::verifier::opaque;
 const INDEX_BITS: u32 = 12;
 pub(crate) const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
 
-/// The longest record. A record starts only where one this long would fit, which gives the
+/// The longest record of fixed size. A record starts only where one this long would fit, which gives the
 /// verifier a single bound to check.
 pub const MAX_RECORD_WORDS: usize = 16;
 
@@ -28,6 +31,8 @@ pub enum Kind {
     Context,
     /// Values: the period. Key: the sampled address.
     Address,
+    /// See [`Stack`].
+    Stack,
 }
 
 impl Kind {
@@ -36,11 +41,12 @@ impl Kind {
         match self {
             Self::Context => PRESENCE_WORDS,
             Self::Address => 1,
+            Self::Stack => 2,
         }
     }
 
     fn from_bits(bits: u64) -> Option<Self> {
-        [Self::Context, Self::Address].get(bits as usize).copied()
+        [Self::Context, Self::Address, Self::Stack].get(bits as usize).copied()
     }
 }
 
@@ -64,6 +70,7 @@ pub struct Tally {
 /// Bits of [`Head::woken_for`].
 pub const WOKEN_FOR_NEWS: u32 = 1;
 pub const WOKEN_FOR_SPACE: u32 = 2;
+pub const WOKEN_FOR_RULES: u32 = 4;
 
 /// The start of each half. All zeros is an empty log.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -77,6 +84,9 @@ pub struct Head {
     pub woken_for: u32,
     /// The program's own run time, estimated from a share of its runs.
     pub run_nanoseconds: u64,
+    /// The unfinished walks in this half, and the words of stack copied for them.
+    pub misses: u32,
+    pub copied_words: u32,
     pub tallies: [Tally; MAX_EVENTS],
     index: [u16; 1 << INDEX_BITS],
 }
@@ -88,8 +98,6 @@ pub struct Log<'a> {
     pub head: &'a mut Head,
     pub words: &'a mut [u64],
 }
-
-type Window = [u64; MAX_RECORD_WORDS];
 
 /// The tag word: the count in the upper half, and below it what two equal records share.
 #[inline(always)]
@@ -122,7 +130,7 @@ impl<'a> Log<'a> {
             at = self.find_or_append(Kind::Context, ContextRef(0), key)?;
             self.head.last_context = at as u32;
         }
-        let record = self.window(at)?;
+        let record = self.record(at)?;
         if record[0] < ONE_SAMPLE {
             let TaskIds { image, pid, tid } = ids();
             record[0] += ONE_SAMPLE;
@@ -132,6 +140,12 @@ impl<'a> Log<'a> {
         }
         record[2] = now;
         Some(ContextRef(at as u16))
+    }
+
+    #[inline(always)]
+    pub fn task_of(&mut self, context: ContextRef) -> Option<TaskIds> {
+        let record = self.record(context.0.into())?;
+        Some(TaskIds { image: record[3], pid: record[4] as u32, tid: (record[4] >> 32) as u32 })
     }
 
     /// Counts one sample under `key`, and adds `values` to its sums. `None` means a full log.
@@ -144,7 +158,7 @@ impl<'a> Log<'a> {
         values: &[u64],
     ) -> Option<()> {
         let at = self.find_or_append(kind, context, key)?;
-        let record = self.window(at)?;
+        let record = self.record(at)?;
         record[0] += ONE_SAMPLE;
         for (sum, value) in record[1..].iter_mut().zip(values) {
             *sum = sum.wrapping_add(*value);
@@ -168,7 +182,7 @@ impl<'a> Log<'a> {
         }
         let at = self.head.used_words as usize;
         let key_start = 1 + kind.value_words();
-        let record = self.window(at)?;
+        let record = self.record(at)?;
         record[0] = u64::from(shape);
         record[1..key_start].iter_mut().for_each(|sum| store(sum, 0));
         record[key_start..].iter_mut().zip(key).for_each(|(word, key)| store(word, *key));
@@ -184,22 +198,27 @@ impl<'a> Log<'a> {
         if self.head.used_words == 0 {
             return false;
         }
-        let Some(record) = self.window(at) else { return false };
+        let Some(record) = self.record(at) else { return false };
         record[0] as u32 == shape
             && record[0] >> 32 != u64::from(u32::MAX)
             && record[1 + kind.value_words()..].iter().zip(key).all(|(stored, word)| stored == word)
     }
 
     #[inline(always)]
-    fn window(&mut self, at: usize) -> Option<&mut Window> {
-        let last_start = opaque(self.words.len().checked_sub(MAX_RECORD_WORDS)?);
+    fn record(&mut self, at: usize) -> Option<&mut [u64; MAX_RECORD_WORDS]> {
+        self.window(at)
+    }
+
+    #[inline(always)]
+    fn window<const WORDS: usize>(&mut self, at: usize) -> Option<&mut [u64; WORDS]> {
+        let last_start = opaque(self.words.len().checked_sub(WORDS)?);
         let at = opaque(at);
         if at > last_start {
             return None;
         }
-        // SAFETY: `at + MAX_RECORD_WORDS` is within `words`. `get_mut` would test that sum, from
+        // SAFETY: `at + WORDS` is within `words`. `get_mut` would test that sum, from
         // which the verifier of Linux 6.1 learns nothing about `at`.
-        Some(unsafe { &mut *self.words.as_mut_ptr().add(at).cast::<Window>() })
+        Some(unsafe { &mut *self.words.as_mut_ptr().add(at).cast() })
     }
 
     /// The records, in the order of their first samples; a context precedes its records.
@@ -223,6 +242,7 @@ fn store(word: &mut u64, value: u64) {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Record<'a> {
     Context { at: ContextRef, identity: &'a Identity, presence: &'a Presence },
+    Stack { context: ContextRef, count: u32, stack: Stack<'a> },
     Samples { kind: Kind, context: ContextRef, count: u32, values: &'a [u64], key: &'a [u64] },
 }
 
@@ -242,18 +262,21 @@ impl<'a> Iterator for Records<'a> {
         let kind = Kind::from_bits(tag >> 13 & 7)?;
         let (record, rest) = self.rest.split_at_checked(tag as usize & 0x1fff)?;
         let (values, key) = record.get(1..)?.split_at_checked(kind.value_words())?;
+        let (trailer, rest) =
+            rest.split_at_checked(if kind == Kind::Stack { values[1] as usize } else { 0 })?;
         let at = ContextRef(self.at as u16);
-        (self.rest, self.at) = (rest, self.at + record.len());
+        (self.rest, self.at) = (rest, self.at + record.len() + trailer.len());
+        let (context, count) = (ContextRef((tag >> 16) as u16), (tag >> 32) as u32);
         Some(match kind {
             Kind::Context => Record::Context {
                 at,
                 identity: bytemuck::try_from_bytes(bytemuck::cast_slice(key)).ok()?,
                 presence: bytemuck::from_bytes(bytemuck::cast_slice(values)),
             },
-            _ => {
-                let (context, count) = (ContextRef((tag >> 16) as u16), (tag >> 32) as u32);
-                Record::Samples { kind, context, count, values, key }
+            Kind::Stack => {
+                Record::Stack { context, count, stack: Stack::new(values, key, trailer)? }
             }
+            _ => Record::Samples { kind, context, count, values, key },
         })
     }
 }

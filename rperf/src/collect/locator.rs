@@ -1,0 +1,139 @@
+//! Finds the code at a live thread's addresses.
+
+use std::rc::Rc;
+
+use super::files::Holder;
+use super::tracker::{Sighting, Tracker};
+use crate::normalise::{AddressSpace, Code, CodeInfo, Mapping};
+use crate::profile::{Count, Id, Location, Precision, Profile, UNKNOWN};
+
+/// A thread during one of the log's contexts.
+pub struct Thread {
+    pub seen: Sighting,
+    /// Fetched with its first user address.
+    space: Option<(AddressSpace, Holder)>,
+}
+
+impl Thread {
+    pub fn new(seen: Sighting) -> Self {
+        Self { seen, space: None }
+    }
+}
+
+pub struct Locator {
+    pub tracker: Tracker,
+    pub kernel: Rc<Code>,
+    unknown: Rc<Code>,
+    precision: Precision,
+    pub has_kernel_samples: bool,
+}
+
+/// On every supported architecture the kernel lives in the upper half.
+pub fn is_kernel(address: u64) -> bool {
+    address >> 63 == 1
+}
+
+impl Locator {
+    pub fn new(tracker: Tracker, kernel: Rc<Code>, precision: Precision) -> Self {
+        Self {
+            tracker,
+            kernel,
+            unknown: Code::nameless(CodeInfo::named(UNKNOWN)),
+            precision,
+            has_kernel_samples: false,
+        }
+    }
+
+    #[inline]
+    pub fn space<'a>(&mut self, thread: &'a mut Thread) -> &'a mut (AddressSpace, Holder) {
+        thread.space.get_or_insert_with(|| self.tracker.space(thread.seen))
+    }
+
+    /// The mapping that was at a user address for most of the thread's time, with its file opened.
+    #[inline]
+    pub fn mapping<'a>(
+        &mut self,
+        thread: &'a mut Thread,
+        address: u64,
+    ) -> Option<(&'a Mapping, &'a Rc<Code>)> {
+        let seen = thread.seen;
+        let (space, holder) = self.space(thread);
+        let mut latest = space.index_of(address);
+        if latest.is_none() && self.tracker.look_again(seen) {
+            *space = self.tracker.space(seen).0;
+            latest = space.index_of(address);
+        }
+        let mapping = match latest.map(|index| &space.mappings()[index]) {
+            Some(mapping) if mapping.since <= seen.span.first => mapping,
+            _ => space.find_during(address, seen.span).into_iter().max_by_key(|(_, time)| *time)?.0,
+        };
+        Some((mapping, self.tracker.files.code(mapping, *holder)))
+    }
+
+    /// `None` if no code is known to have been there.
+    #[inline]
+    pub fn locate(
+        &mut self,
+        thread: &mut Thread,
+        address: u64,
+        profile: &mut Profile,
+    ) -> Option<Id<Location>> {
+        if is_kernel(address) {
+            self.has_kernel_samples = true;
+            return Some(self.kernel.locate(address, self.precision, profile));
+        }
+        let (mapping, code) = self.mapping(thread, address)?;
+        Some(code.locate(mapping.offset_of(address), self.precision, profile))
+    }
+
+    pub fn locate_or_unknown(
+        &mut self,
+        thread: &mut Thread,
+        address: u64,
+        profile: &mut Profile,
+    ) -> Id<Location> {
+        self.locate(thread, address, profile)
+            .unwrap_or_else(|| self.unknown.locate(0, self.precision, profile))
+    }
+
+    /// Tells `found` where `address` lies, and how much of `count` fell there.
+    ///
+    /// That is all of it, unless a thread on another CPU replaced the mapping meanwhile. Then each
+    /// mapping gets its share of the time.
+    #[inline]
+    pub fn share_out(
+        &mut self,
+        thread: &mut Thread,
+        address: u64,
+        mut count: Count,
+        profile: &mut Profile,
+        mut found: impl FnMut(Id<Location>, Count, &mut Profile),
+    ) {
+        let (location, span) = (self.locate_or_unknown(thread, address, profile), thread.seen.span);
+        let changed = thread.space.as_ref().filter(|(space, _)| space.changed_at() > span.first);
+        if let Some((space, holder)) = changed {
+            let mut mappings = space.find_during(address, span);
+            let whole: u64 = mappings.iter().map(|(_, time)| time).sum();
+            mappings.sort_by_key(|(_, time)| *time);
+            mappings.pop();
+            let all = count;
+            for (mapping, time) in mappings {
+                let part = all
+                    .part((u128::from(all.samples) * u128::from(time) / u128::from(whole)) as u64);
+                if part.samples > 0 {
+                    count = Count {
+                        samples: count.samples - part.samples,
+                        period: count.period - part.period,
+                    };
+                    let code = self.tracker.files.code(mapping, *holder);
+                    found(
+                        code.locate(mapping.offset_of(address), self.precision, profile),
+                        part,
+                        profile,
+                    );
+                }
+            }
+        }
+        found(location, count, profile);
+    }
+}

@@ -1,0 +1,51 @@
+//! Turns the addresses of a stack into frames of the profile.
+
+use super::CodeInfo;
+use crate::profile::{CUT, Callers, Frame, Id, Location, Profile, UNKNOWN};
+
+/// Remembers the last stack, as the next one of the same thread shares most of its outer frames.
+#[derive(Default)]
+pub struct CallerChain {
+    /// Outermost first.
+    last: Vec<(u64, Callers)>,
+}
+
+impl CallerChain {
+    /// Call when addresses, or the profile's ids, may have changed their meaning.
+    pub fn forget(&mut self) {
+        self.last.clear();
+    }
+
+    /// `call_sites` are innermost first. The stack is cut at each that `locate` finds no code for.
+    #[inline]
+    pub fn callers(
+        &mut self,
+        call_sites: &[u64],
+        profile: &mut Profile,
+        mut locate: impl FnMut(u64, &mut Profile) -> Option<Id<Location>>,
+    ) -> Callers {
+        let shared = call_sites
+            .iter()
+            .rev()
+            .zip(&self.last)
+            .take_while(|(address, (last, _))| *address == last)
+            .count();
+        self.last.truncate(shared);
+        let mut callers = self.last.last().map_or(Callers::NONE, |(_, callers)| *callers);
+        for &address in call_sites.iter().rev().skip(shared) {
+            let frame = match locate(address, profile) {
+                Some(location) => Frame { location, callers },
+                None => Frame { location: cut_mark(profile), callers: Callers::NONE },
+            };
+            callers = profile.frames.intern(frame).into();
+            self.last.push((address, callers));
+        }
+        callers
+    }
+}
+
+/// The outermost frame of a stack that does not reach its root.
+pub fn cut_mark(profile: &mut Profile) -> Id<Location> {
+    let function = CodeInfo::named(UNKNOWN).function(CUT, profile);
+    profile.locations.intern(Location { function, offset: 0 })
+}
