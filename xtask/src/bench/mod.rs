@@ -4,6 +4,7 @@ mod arena;
 mod bpf;
 mod footprint;
 mod measure;
+mod recording;
 mod report;
 mod scenarios;
 mod stat;
@@ -27,7 +28,7 @@ use crate::{run, tools};
 #[derive(clap::Args)]
 pub struct Options {
     /// The scenarios to run [default: all]
-    #[arg(value_name = "SCENARIO", value_parser = PossibleValuesParser::new(SCENARIOS.iter().map(|scenario| scenario.name).chain([stat::NAME])))]
+    #[arg(value_name = "SCENARIO", value_parser = PossibleValuesParser::new(SCENARIOS.iter().map(|scenario| scenario.name).chain([stat::NAME, recording::NAME])))]
     scenarios: Vec<String>,
     /// How long each tool runs
     #[arg(long, default_value_t = 60, value_parser = value_parser!(u64).range(3..=86_400))]
@@ -108,6 +109,12 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
             rows.push((tool, outcome));
         }
         print!("{}", report::Report { scenario, baseline, rows });
+    }
+    if is_chosen(recording::NAME.to_owned()) {
+        match versions[Program::Perf as usize] {
+            Some(_) => print!("{}", recording::run(command)?),
+            None => println!("\nThe `{}` scenario is skipped: it needs perf.", recording::NAME),
+        }
     }
     ensure!(failures == 0, "rperf failed in {failures} runs");
     Ok(())

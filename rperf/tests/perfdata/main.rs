@@ -1,0 +1,30 @@
+//! Reads recordings that the tests write themselves, and those in the folder `RPERF_CORPUS`.
+
+mod corpus;
+mod damage;
+mod format;
+mod reading;
+mod symbols;
+mod writer;
+
+use libtest_mimic::{Arguments, Trial};
+
+/// Makes a trial of each function, named after it.
+#[macro_export]
+macro_rules! trials {
+    ($($test:ident),* $(,)?) => {
+        pub fn trials() -> Vec<libtest_mimic::Trial> {
+            let module = module_path!().rsplit("::").next().unwrap();
+            vec![$(libtest_mimic::Trial::test(format!("{module}::{}", stringify!($test)), || {
+                $test();
+                Ok(())
+            })),*]
+        }
+    };
+}
+
+fn main() {
+    let topics = [corpus::trials, damage::trials, format::trials, symbols::trials];
+    let trials: Vec<Trial> = topics.iter().flat_map(|trials| trials()).collect();
+    libtest_mimic::run(&Arguments::from_args(), trials).exit();
+}
