@@ -197,16 +197,34 @@ impl Counters {
                 }
             }
         }
-        let time_on = |cgroup: usize, cpus: &CpuSet| -> u64 {
+        let mut later_clocks = HashMap::<(usize, u32), u64>::default();
+        for open in &self.open {
+            if let Role::Clock { cgroup, cpu } = open.role {
+                *later_clocks.entry((cgroup, cpu)).or_default() += open.handle.read()?.running;
+            }
+        }
+        let time_on = |clocks: &HashMap<_, u64>, cgroup: usize, cpus: &CpuSet| -> u64 {
             cpus.iter().filter_map(|cpu| clocks.get(&(cgroup, cpu))).sum()
         };
         let supported = raws.into_iter().zip(&self.cells).filter(|(_, cell)| cell.is_supported);
-        let raws = supported.map(|(raw, cell)| match raw.is_clocked {
-            true => Raw { wanted: time_on(raw.cgroup, &cell.cpus), ..raw },
-            false => raw,
+        let raws = supported.map(|(raw, cell)| {
+            let event = &plan.events[raw.event];
+            if event.is_software && event.group.is_none() {
+                // It needs no counter, so it never waits for one.
+                return Raw { wanted: raw.running, ..raw };
+            }
+            let [wanted, later] =
+                [&clocks, &later_clocks].map(|clocks| time_on(clocks, raw.cgroup, &cell.cpus));
+            if raw.is_clocked {
+                Raw { wanted, lag: later.saturating_sub(wanted), ..raw }
+            } else {
+                raw
+            }
         });
         let clocked = if self.has_clocks { plan.cgroups.len().max(1) } else { 0 };
-        let times = |cgroup| plan.places.iter().map(|place| time_on(cgroup, &place.cpus)).collect();
+        let times = |cgroup| {
+            plan.places.iter().map(|place| time_on(&clocks, cgroup, &place.cpus)).collect()
+        };
         Ok(Snapshot { elapsed, raws: raws.collect(), times: (0..clocked).map(times).collect() })
     }
 }

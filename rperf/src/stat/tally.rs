@@ -23,6 +23,8 @@ pub struct Raw {
     pub wanted: u64,
     /// `wanted` comes from another event, which starts, stops and is read at slightly other times.
     pub is_clocked: bool,
+    /// How far that event went on while the counters were being read.
+    pub lag: u64,
 }
 
 /// Everything counted since the start of a run.
@@ -59,7 +61,7 @@ impl Raw {
         // Counters take turns of at least a millisecond, so less than half of one is skew.
         let skew =
             if self.is_clocked && self.running > 0 { 500_000.max(self.wanted / 100) } else { 0 };
-        self.wanted.saturating_sub(self.running) > skew
+        self.wanted.saturating_sub(self.running) > skew + self.lag
     }
 
     fn corrected(&self, scale: bool) -> Count {
@@ -74,6 +76,8 @@ impl Raw {
             count: self.count.saturating_sub(earlier.count),
             running: self.running.saturating_sub(earlier.running),
             wanted: self.wanted.saturating_sub(earlier.wanted),
+            // What a late reading took early is missing from the next interval.
+            lag: earlier.lag,
             ..*self
         }
     }
@@ -104,7 +108,10 @@ impl Tally {
         let events = vec![vec![None; plan.places.len()]; plan.events.len()];
         let mut counts = vec![events; plan.cgroups.len().max(1)];
         for (index, raw) in later.raws.iter().enumerate() {
-            let raw = earlier.raws.get(index).map_or(*raw, |earlier| raw.since(earlier));
+            let raw = earlier
+                .raws
+                .get(index)
+                .map_or(Raw { lag: 0, ..*raw }, |earlier| raw.since(earlier));
             let count: &mut Option<Count> = &mut counts[raw.cgroup][raw.event][raw.place];
             *count = Some(count.unwrap_or_default() + raw.corrected(plan.scale));
         }

@@ -28,7 +28,16 @@ fn snapshot(times: [u64; 2], events: &[&[(u64, u64)]]) -> Snapshot {
     for (event, places) in events.iter().enumerate() {
         for (place, &(count, running)) in places.iter().enumerate() {
             let (running, wanted) = (running * MS, times[place] * MS);
-            raws.push(Raw { cgroup: 0, event, place, count, running, wanted, is_clocked: true });
+            raws.push(Raw {
+                cgroup: 0,
+                event,
+                place,
+                count,
+                running,
+                wanted,
+                is_clocked: true,
+                lag: 0,
+            });
         }
     }
     Snapshot {
@@ -173,6 +182,16 @@ fn an_interval_is_scaled_by_its_own_times() {
     let interval = Tally::between(&earlier, &later, &plan);
     assert_eq!(interval.times, [[100 * MS, 0]]);
     assert_eq!(csv_of(&plan, &[interval]), ["600,,cycles,50000000,50.00,,"]);
+}
+
+#[test]
+fn a_late_reading_does_not_scale_the_next_interval() {
+    let plan = plan("cycles", true);
+    let mut earlier = snapshot([10, 0], &[&[(130, 13), (0, 0)]]);
+    earlier.raws[0].lag = 3 * MS;
+    let later = snapshot([20, 0], &[&[(200, 20), (0, 0)]]);
+    let interval = Tally::between(&earlier, &later, &plan);
+    assert_eq!(csv_of(&plan, &[interval]), ["70,,cycles,7000000,100.00,,"]);
 }
 
 proptest! {
