@@ -1,6 +1,6 @@
 //! The recorded kernel: its image, its modules and its BPF programs.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -21,6 +21,8 @@ use crate::symbols::{Kallsyms, KernelImage, Symbol, Symbols, build_id_in};
 const VMLINUX: &str = "[kernel.vmlinux]";
 /// x86's copies of its system call entry, which count as the kernel's own code.
 const TRAMPOLINE: &[u8] = b"__entry_SYSCALL_64_trampoline";
+/// Far more than any kernel has loaded. Further ones get no symbols.
+const MAX_NAMED_MODULES: usize = 1024;
 
 struct Image {
     addresses: Range<u64>,
@@ -35,12 +37,17 @@ pub struct Kernel {
     /// All that lies outside the image.
     pub space: Space,
     running: OnceCell<Option<Kallsyms>>,
+    sampled_modules: Cell<usize>,
 }
 
 impl Kernel {
     pub fn map(&mut self, mmap: &Mmap, version: u64) -> Result<()> {
         let path = mmap.file.path;
         if let Some(anchor) = path.strip_prefix(KERNEL.trim_end_matches(']').as_bytes()) {
+            // A kernel does not move, and its symbols are too costly to load again and again.
+            if self.image.as_ref().is_some_and(|image| image.file.code.get().is_some()) {
+                return Ok(());
+            }
             let anchor = String::from_utf8_lossy(anchor).trim_start_matches(']').to_owned();
             // perf writes zeros when it may not see the kernel's addresses.
             let end = if mmap.end == 0 { u64::MAX } else { mmap.end };
@@ -135,7 +142,8 @@ impl Kernel {
         let (path, build_id) = (&module.file.path, build_id_of(&module.file, features));
         let mut info = CodeInfo { is_kernel: true, ..CodeInfo::file(path, build_id) };
         info.name = module_name(path.as_os_str().as_bytes()).unwrap_or(info.name);
-        if !binaries.wants_names() {
+        self.sampled_modules.update(|count| count + 1);
+        if !binaries.wants_names() || self.sampled_modules.get() > MAX_NAMED_MODULES {
             return Code::nameless(info);
         }
         let notes =

@@ -236,13 +236,13 @@ impl<'a> Replay<'a> {
         let unsampled = events.all.iter().zip(&places).filter(|(_, place)| place.is_none());
         let lost = unsampled.fold(0_u64, |sum, (event, _)| sum.saturating_add(event.lost()));
         if lost > 0 {
-            profile.note(&format!("perf lost {lost} other records, so some names may be wrong."));
+            profile.note(&format!("perf lost {lost} other records, so some names may be wrong"));
         }
         if self.in_guests > 0 {
-            profile.note(&format!("{} samples of virtual machines are left out.", self.in_guests));
+            profile.note(&format!("samples of virtual machines left out: {}", self.in_guests));
         }
         if self.unreadable > 0 {
-            (request.warn)(&format!("{} damaged samples are left out", self.unreadable));
+            (request.warn)(&format!("damaged samples left out: {}", self.unreadable));
         }
         if profile.layout.events.is_empty() {
             (request.warn)("the recording has no samples");

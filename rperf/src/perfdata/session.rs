@@ -126,9 +126,9 @@ impl Session<'_> {
                 }
             }
             record::BUILD_ID => replay.features.add_build_id(record),
-            record::AUXTRACE => replay.profile.note(
-                "The recording's hardware trace is not decoded; only its ordinary samples count.",
-            ),
+            record::AUXTRACE => replay
+                .profile
+                .note("the hardware trace is not decoded; only ordinary samples count"),
             _ => {}
         }
         Ok(())

@@ -67,7 +67,7 @@ fn a_damaged_record_ends_the_reading_with_a_warning() {
 fn a_sample_that_overruns_its_record_is_left_out() {
     let reading = read(&example().sample_with(pair(10, 10), 0x1000, &[u64::MAX / 4]).file());
     assert_eq!(reading.total(), 20);
-    assert_eq!(reading.warnings, ["1 damaged samples are left out"]);
+    assert_eq!(reading.warnings, ["damaged samples left out: 1"]);
 }
 
 fn other_variants_are_refused_by_name() {

@@ -67,14 +67,14 @@ pub fn run(command: impl Fn(Program) -> Command) -> Result<Report> {
         }
         command
     };
-    let short = record(&command, &folder, CPU_SECONDS)?;
+    let short = record(command, &folder, CPU_SECONDS)?;
     ensure!(
         short.samples >= LEAST_SAMPLES,
         "{} has only {} samples; remove it, and check kernel.perf_event_max_sample_rate",
         short.path.display(),
         short.samples
     );
-    let long = record(&command, &folder, 10 * CPU_SECONDS)?;
+    let long = record(command, &folder, 10 * CPU_SECONDS)?;
     let measure = |program, form: &Form, recording: &Recording| {
         let run = |_| {
             let mut report = command(program);
