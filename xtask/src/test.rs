@@ -13,6 +13,7 @@ const PACKAGES: &[&str] = &[
     "chromium",
     "g++",
     "gcc",
+    "golang-go",
     "libc6-dev",
     "procps",
     "python3",

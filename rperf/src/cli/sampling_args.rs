@@ -71,6 +71,10 @@ fn unwinding(text: &str) -> Result<Method> {
 }
 
 impl SamplingArgs {
+    pub fn has_stacks(&self) -> bool {
+        self.stacks || self.call_graph.is_some()
+    }
+
     pub fn plan(
         &self,
         target: impl FnOnce(&Machine) -> Result<Target>,

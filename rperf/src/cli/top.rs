@@ -52,6 +52,7 @@ pub async fn run(args: Args) -> Result<u8> {
     let mut options = args.view.options(&[&keys::DSO, &keys::SYMBOL])?;
     options.filter.hide_kernel = args.hide_kernel_symbols;
     options.filter.hide_user = args.hide_user_symbols;
+    options.call_graph.take_if(|_| !args.sampling.has_stacks());
     let is_interactive = args.output.is_interactive();
     args.output.check()?;
     let detail = args.output.detail(&options);

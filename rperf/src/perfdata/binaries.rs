@@ -68,13 +68,15 @@ impl<'a> Binaries<'a> {
     #[cold]
     pub fn code(&mut self, file: &MappedFile, features: &Features) -> Rc<Code> {
         let build_id = build_id_of(file, features);
-        if self.wants_names() {
+        // Stacks may have to be unwound by the file's tables.
+        if self.wants_names() || self.request.detail.stacks {
             match self.symbols(file, build_id) {
                 Ok(symbols) => {
                     let info = CodeInfo::file(&file.path, &symbols.elf().build_id);
                     return Code::in_file(info, symbols);
                 }
-                Err(why) => self.report_missing(&file.path, &why),
+                Err(why) if self.wants_names() => self.report_missing(&file.path, &why),
+                Err(_) => {}
             }
         }
         Code::nameless(CodeInfo::file(&file.path, build_id))

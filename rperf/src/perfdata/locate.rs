@@ -3,16 +3,18 @@
 use std::rc::Rc;
 
 use perf_event_open_sys::bindings as abi;
+use rperf_common::unwind::CUT;
 
-use super::Attr;
 use super::binaries::Binaries;
 use super::features::Features;
 use super::kernel::Kernel;
 use super::record::Mode;
 use super::sample::Sample;
 use super::threads::Space;
-use crate::normalise::{Code, CodeInfo};
+use super::{Attr, dump};
+use crate::normalise::{Code, CodeInfo, cut_mark};
 use crate::profile::{Callers, Frame, Id, Location, Precision, Profile, UNKNOWN};
+use crate::unwind;
 
 const RECENT_BITS: u32 = 15;
 
@@ -104,6 +106,7 @@ impl<'a> Locator<'a> {
         call_sites(sample, sampled_in, attr, |address, mode| {
             sites.push(self.locate(address, mode, scene));
         });
+        self.unwind_dump(sample, sampled_in, scene, &mut sites);
         let outermost_first = sites.iter().rev();
         let pairs = outermost_first.clone().zip(&self.frames);
         let shared = pairs.take_while(|(site, (last, _))| *site == last).count();
@@ -115,6 +118,31 @@ impl<'a> Locator<'a> {
         }
         self.sites = sites;
         callers
+    }
+
+    /// Appends the user frames of a sample that was recorded with a copy of its stack.
+    fn unwind_dump(
+        &mut self,
+        sample: &Sample,
+        sampled_in: Mode,
+        scene: &mut Scene,
+        sites: &mut Vec<Id<Location>>,
+    ) {
+        let Some((target, registers)) = dump::start(sample, &scene.features.arch) else { return };
+        let mut addresses = Vec::from_iter((sampled_in != Mode::User).then_some(registers.pc));
+        unwind::walk(target, registers, sample.user_stack, &mut addresses, |address| {
+            let mapping = scene.space.find(address)?;
+            let code =
+                mapping.file.code.get_or_init(|| self.binaries.code(&mapping.file, scene.features));
+            Some(mapping.rule(code, address, target))
+        });
+        for address in addresses {
+            sites.push(if address == CUT {
+                cut_mark(scene.profile)
+            } else {
+                self.locate(address, Mode::User, scene)
+            });
+        }
     }
 }
 

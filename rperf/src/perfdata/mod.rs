@@ -8,6 +8,7 @@ mod binaries;
 mod bytes;
 mod compressed;
 mod container;
+mod dump;
 mod events;
 mod features;
 mod kernel;

@@ -21,8 +21,9 @@ mod machine;
 mod output;
 mod privileges;
 mod processes;
+mod recording;
 mod stat;
 mod symbols;
 mod tui;
 
-topics!(counting events processes files symbols kernel output flamegraph errors privileges tui core_types hybrid stat like_perf machine);
+topics!(counting events processes files symbols kernel output recording flamegraph errors privileges tui core_types hybrid stat like_perf machine);

@@ -33,6 +33,9 @@ pub struct Options {
     /// How long each tool runs
     #[arg(long, default_value_t = 60, value_parser = value_parser!(u64).range(3..=86_400))]
     seconds: u64,
+    /// Leave out the run without a profiler, and so the slowdown
+    #[arg(long)]
+    no_baseline: bool,
     /// Measure this rperf instead of building one
     #[arg(long, value_name = "FILE")]
     rperf: Option<PathBuf>,
@@ -56,6 +59,7 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
         let Options { scenarios, seconds, perf, bpftrace, .. } = options;
         let again = tools::as_root(shell, "env").arg(format!("PATH={}", env::var("PATH")?));
         let again = again.arg(env::current_exe()?).arg("bench").args(scenarios);
+        let again = again.args(options.no_baseline.then_some("--no-baseline"));
         let again = again.args(["--perf", perf, "--bpftrace", bpftrace, "--rperf"]).arg(rperf);
         return Ok(again.arg(format!("--seconds={seconds}")).quiet().run()?);
     }
@@ -93,14 +97,18 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
     let mut failures = 0;
     for scenario in SCENARIOS.iter().filter(|scenario| is_chosen(scenario.name.to_owned())) {
         eprintln!("{}: no profiler", scenario.name);
-        let baseline = measure::baseline(&arena, &scenario.workload, duration)?;
+        let baseline = if options.no_baseline {
+            Vec::new()
+        } else {
+            measure::baseline(&arena, &scenario.workload, duration)?
+        };
         let mut rows = Vec::new();
         for tool in scenario.tools {
             eprintln!("{}: {}", scenario.name, tool.label);
             let outcome = if versions[tool.program as usize].is_none() {
                 Outcome::Missing
             } else {
-                measure::tool(&arena, &scenario.workload, tool, command(tool.program), duration)?
+                measure::tool(&arena, &scenario.workload, tool, || command(tool.program), duration)?
             };
             if let Outcome::Failed { why, last_words } = &outcome {
                 eprintln!("{} {why}. Its last words:\n{last_words}", tool.label);

@@ -118,7 +118,7 @@ fn record(command: impl Fn(Program) -> Command, folder: &Path, seconds: u64) -> 
     Ok(Recording { samples, bytes: path.metadata()?.len(), path })
 }
 
-fn cost_of(command: &mut Command) -> Result<Cost> {
+pub fn cost_of(command: &mut Command) -> Result<Cost> {
     let ending = wait(Pid::from_child(&command.spawn()?), 0)?;
     let (_, usage) =
         ending.filter(|(status, _)| *status == 0).with_context(|| format!("{command:?} failed"))?;

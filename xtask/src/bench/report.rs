@@ -117,6 +117,10 @@ impl Report<'_> {
             Goal::FirstRowsMilliseconds(most) => format!("first rows within {most} ms"),
             Goal::PercentAbove(other, most) => format!("at most {most}% above {other}"),
             Goal::PercentOfCpu(most) => format!("at most {most}% of one CPU"),
+            Goal::PercentLost(most) => format!("under {most}% of samples lost"),
+            Goal::TimesSmallerFile(other, times) => {
+                format!("a file {times}x smaller than that of {other}")
+            }
         };
         let (figure, is_met) = match self.cost(label).and_then(|cost| self.judge(cost, goal)) {
             Some((figure, is_met)) => (figure, if is_met { "yes" } else { "**no**" }),
@@ -151,6 +155,17 @@ impl Report<'_> {
                 let memory = cost.memory() as f64 / other.memory() as f64;
                 let [cpu, memory] = [cpu, memory].map(|ratio| (ratio - 1.0) * 100.0);
                 (format!("CPU with BPF {cpu:+.1}%, memory {memory:+.1}%"), cpu.max(memory) <= most)
+            }
+            Goal::PercentLost(most) => {
+                cost.percent_lost.map(|lost| (format!("{lost:.3}%"), lost < most))?
+            }
+            Goal::TimesSmallerFile(other, least) => {
+                let (ours, theirs) = (cost.file_bytes, self.cost(other)?.file_bytes);
+                let times = theirs as f64 / ours as f64;
+                (
+                    format!("{times:.1}x ({} against {} KiB)", ours / 1024, theirs / 1024),
+                    times >= least,
+                )
             }
             Goal::PercentOfCpu(most) => {
                 let percent = cost.cpu_with_bpf().div_duration_f64(cost.duration) * 100.0;

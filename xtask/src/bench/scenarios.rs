@@ -31,6 +31,8 @@ pub struct Tool {
     /// Joined into one list. `{cgroup}` becomes the cgroup's name, and `{cgroup_id}` its id.
     pub arguments: &'static [&'static [&'static str]],
     pub shows_rows: bool,
+    /// Arguments of a second run of the program, on what the first wrote. Its cost is added.
+    pub afterwards: &'static [&'static str],
 }
 
 /// A goal for the tool with this label.
@@ -47,6 +49,9 @@ pub enum Goal {
     PercentAbove(&'static str, f64),
     /// Of one CPU, start-up included.
     PercentOfCpu(f64),
+    PercentLost(f64),
+    /// The file of the tool with this label is at least this many times as large.
+    TimesSmallerFile(&'static str, f64),
 }
 
 const SAMPLING: &[&str] = &["-e", "cpu-clock", "-F", "4000", "-G", "{cgroup}"];
@@ -61,7 +66,7 @@ const fn top(
     program: Program,
     arguments: &'static [&'static [&'static str]],
 ) -> Tool {
-    Tool { label, program, arguments, shows_rows: true }
+    Tool { label, program, arguments, shows_rows: true, afterwards: &[] }
 }
 
 const TEXT: Tool = top("rperf top --stdio", Program::Rperf, &[TEXT_TOP, SAMPLING]);
@@ -79,7 +84,33 @@ const PERF_RECORD: Tool = Tool {
     // perf record takes a cgroup only beside -a. Build ids are work for the report, so skip them.
     arguments: &[&["record", "-a", "--no-buildid", "--no-buildid-cache"], SAMPLING],
     shows_rows: false,
+    afterwards: &[],
 };
+const RECORD: Tool = Tool {
+    label: "rperf record",
+    program: Program::Rperf,
+    arguments: &[&["record"], SAMPLING],
+    ..PERF_RECORD
+};
+const STACKS: Tool = top("rperf top -g --stdio", Program::Rperf, &[TEXT_TOP, SAMPLING, &["-g"]]);
+const STACKS_TUI: Tool =
+    top("rperf top -g (TUI)", Program::Rperf, &[&["top", "-d", "2", "-g"], SAMPLING]);
+const PERF_STACKS: Tool = top("perf top -g --stdio", Program::Perf, &[TEXT_TOP, SAMPLING, &["-g"]]);
+const PERF_DWARF: Tool = Tool {
+    label: "perf record --call-graph dwarf, then report",
+    arguments: &[
+        &["record", "-a", "--no-buildid", "--no-buildid-cache", "--call-graph", "dwarf"],
+        SAMPLING,
+    ],
+    afterwards: &["report", "--stdio", "--no-inline"],
+    ..PERF_RECORD
+};
+
+const SERVICES: Workload = Workload {
+    workers: &[&["python3", "service.py"], &["node", "service.mjs"]],
+    names: &["python", "node"],
+};
+const COMPILERS: Workload = Workload { workers: &[&["sh", "compile.sh"]], names: &["cc1"] };
 const FLAT_PROFILERS: &[Tool] = &[TEXT, SPLIT, TUI, PERF_TOP, PERF_RECORD, BPFTRACE];
 
 const fn busy_targets(times_less_cpu: f64, memory_share: f64) -> [Target; 5] {
@@ -96,10 +127,7 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario {
         name: "services",
         title: "Long-running programs (python, node)",
-        workload: Workload {
-            workers: &[&["python3", "service.py"], &["node", "service.mjs"]],
-            names: &["python", "node"],
-        },
+        workload: SERVICES,
         tools: FLAT_PROFILERS,
         reference: PERF_TOP.label,
         targets: &busy_targets(10.0, 0.5),
@@ -107,7 +135,7 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario {
         name: "compilers",
         title: "A storm of short compiler runs",
-        workload: Workload { workers: &[&["sh", "compile.sh"]], names: &["cc1"] },
+        workload: COMPILERS,
         tools: FLAT_PROFILERS,
         reference: PERF_TOP.label,
         targets: &busy_targets(5.0, 1.0),
@@ -122,5 +150,44 @@ pub const SCENARIOS: &[Scenario] = &[
             Target(TEXT.label, Goal::PercentOfCpu(0.1)),
             Target(TUI.label, Goal::PercentOfCpu(0.1)),
         ],
+    },
+    Scenario {
+        name: "record",
+        title: "Recording long-running programs",
+        workload: SERVICES,
+        tools: &[RECORD, PERF_RECORD],
+        reference: PERF_RECORD.label,
+        targets: &[Target(RECORD.label, Goal::TimesSmallerFile(PERF_RECORD.label, 20.0))],
+    },
+    Scenario {
+        name: "stacks",
+        title: "Call stacks of long-running programs",
+        workload: SERVICES,
+        tools: &[STACKS, STACKS_TUI, PERF_STACKS],
+        reference: PERF_STACKS.label,
+        targets: &[
+            Target(STACKS.label, Goal::TimesLessCpu(10.0)),
+            Target(STACKS.label, Goal::MemoryShare(0.6)),
+            Target(STACKS.label, Goal::PercentLost(0.1)),
+        ],
+    },
+    Scenario {
+        name: "compiler-stacks",
+        title: "Call stacks of a storm of short compiler runs",
+        workload: COMPILERS,
+        tools: &[STACKS, PERF_DWARF],
+        reference: PERF_DWARF.label,
+        targets: &[
+            Target(STACKS.label, Goal::TimesLessCpu(3.0)),
+            Target(STACKS.label, Goal::PercentLost(1.0)),
+        ],
+    },
+    Scenario {
+        name: "walk",
+        title: "A warm walk of 32 frames",
+        workload: Workload { workers: &[&["sh", "nested.sh"]], names: &["nested"] },
+        tools: &[STACKS],
+        reference: STACKS.label,
+        targets: &[Target(STACKS.label, Goal::BpfNanoseconds(2000.0))],
     },
 ];

@@ -28,6 +28,18 @@ pub struct Screen {
     /// From the tool's start until it first printed one of the awaited names.
     pub first_rows: Option<Duration>,
     pub tail: Vec<u8>,
+    /// The sums over the headings of rperf's text.
+    pub samples: u64,
+    pub lost: u64,
+}
+
+impl Screen {
+    fn read_heading(&mut self, line: &str) -> Option<()> {
+        let samples: u64 = line.strip_prefix("# Samples: ")?.split(' ').next()?.parse().ok()?;
+        self.lost += line.split_once(" lost")?.0.rsplit(' ').next()?.parse::<u64>().ok()?;
+        self.samples += samples;
+        Some(())
+    }
 }
 
 pub struct Ending {
@@ -105,7 +117,13 @@ pub fn wait(pid: Pid, flags: i32) -> io::Result<Option<(i32, libc::rusage)>> {
 fn watch(mut terminal: File, awaited: &[&str], start: Instant) -> Screen {
     let (mut screen, mut buffer) = (Screen::default(), [0; 4096]);
     while let Ok(length @ 1..) = terminal.read(&mut buffer) {
+        let line_start =
+            screen.tail.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
         screen.tail.extend(&buffer[..length]);
+        let text = String::from_utf8_lossy(&screen.tail[line_start..]).into_owned();
+        text.split_inclusive('\n')
+            .filter(|line| line.ends_with('\n'))
+            .for_each(|line| _ = screen.read_heading(line));
         if screen.first_rows.is_none() {
             let text = String::from_utf8_lossy(&screen.tail);
             let has_rows = awaited.iter().any(|name| text.contains(name));
