@@ -66,6 +66,19 @@ fn reading_back_gives_the_same_tables() {
     assert_eq!(tables(&read_all(&written(&example())).unwrap()), tables(&example()));
 }
 
+/// The file is never written again: every release must open it as it is.
+#[test]
+fn a_file_of_version_1_opens_whole() {
+    let mut expected = tables(&example());
+    assert_eq!(tables(&read_all(include_bytes!("version-1.pb.gz")).unwrap()), expected);
+    let first = expected["tables"][0].take();
+    assert_eq!([&first["event"], &first["rows"][0]["sym"]], ["cpu_core/cycles/", "checksum"]);
+    assert_eq!(
+        [&first["samples"], &first["period"], &first["lost"], &first["unsampled"]],
+        [160, 1_600_000, 1, 10]
+    );
+}
+
 #[test]
 fn a_cut_file_gives_its_intact_samples_and_a_warning() {
     let mut profile = example();
