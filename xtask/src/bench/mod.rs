@@ -87,6 +87,12 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
         let perf = versions[Program::Perf as usize].as_ref().map(|_| command(Program::Perf));
         print!("{}", stat::measure(command(Program::Rperf), perf)?);
     }
+    if is_chosen(recording::NAME.to_owned()) {
+        match versions[Program::Perf as usize] {
+            Some(_) => print!("{}", recording::run(command)?),
+            None => println!("\nThe `{}` scenario is skipped: it needs perf.", recording::NAME),
+        }
+    }
     if !SCENARIOS.iter().any(|scenario| is_chosen(scenario.name.to_owned())) {
         return Ok(());
     }
@@ -117,12 +123,6 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
             rows.push((tool, outcome));
         }
         print!("{}", report::Report { scenario, baseline, rows });
-    }
-    if is_chosen(recording::NAME.to_owned()) {
-        match versions[Program::Perf as usize] {
-            Some(_) => print!("{}", recording::run(command)?),
-            None => println!("\nThe `{}` scenario is skipped: it needs perf.", recording::NAME),
-        }
     }
     ensure!(failures == 0, "rperf failed in {failures} runs");
     Ok(())
