@@ -80,7 +80,7 @@ impl Collector {
             if attached.is_ok() {
                 attached = self.attacher.on_fork(
                     &mut self.events,
-                    &self.machine,
+                    &self.plan.machine,
                     parent_thread,
                     tid,
                     time,

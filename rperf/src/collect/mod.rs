@@ -8,6 +8,7 @@ mod drain;
 mod events;
 pub mod explain;
 mod files;
+mod hotplug;
 mod locator;
 mod object;
 mod pacing;
@@ -35,6 +36,7 @@ use tokio::io::unix::AsyncFd;
 
 use self::attach::Attacher;
 use self::events::{Events, Reach};
+use self::hotplug::Announcements;
 use self::locator::Locator;
 use self::pacing::Pacing;
 pub use self::plan::{Plan, Scope, Target};
@@ -45,7 +47,7 @@ use self::side_band::SideBand;
 use self::tracker::Tracker;
 use self::unsampled::Unsampled;
 use self::watch::Watch;
-use crate::machine::{Machine, Rate};
+use crate::machine::Rate;
 use crate::normalise::{Code, CodeInfo, KERNEL};
 use crate::profile::{Overhead, Profile};
 use crate::sys::doorbell::Doorbell;
@@ -56,7 +58,9 @@ pub struct Collector {
     /// The doorbell and the side-band rings.
     alarms: Vec<AsyncFd<OwnedFd>>,
     doorbell: Doorbell,
-    machine: Machine,
+    announcements: Announcements,
+    /// Without its command.
+    plan: Plan,
     events: Events,
     logs: Logs,
     reader: Reader,
@@ -108,6 +112,7 @@ impl Collector {
             descriptors.map(|fd| alarm(fd.try_clone_to_owned()?)).collect::<Result<_, _>>();
         let alarms = alarms.map_err(|error| explain::io("watch the rings", error))?;
 
+        let kept_plan = plan.clone();
         let Plan { machine, target, detail, .. } = plan;
         let unsampled = vec![Unsampled::new(machine.core_types.len()); chosen.len()];
         let mut events = Events::new(chosen, loaded.samplers, target.cpus);
@@ -133,7 +138,8 @@ impl Collector {
         let collector = Self {
             alarms,
             doorbell: loaded.doorbell,
-            machine,
+            announcements: Announcements::listen(),
+            plan: kept_plan,
             events,
             logs: loaded.logs,
             reader: Reader::new(
@@ -169,6 +175,7 @@ impl Collector {
             tokio::select! {
                 ending = self.watch.end() => return self.stop(profile).map(|()| ending),
                 () = tokio::time::sleep(Duration::from_nanos(next_look.unwrap_or(0))), if next_look.is_some() => self.drain(profile)?,
+                () = self.announcements.cpu_online() => self.reopen(profile)?,
                 () = any_ready(&self.alarms) => self.drain(profile)?,
             }
         }
@@ -216,7 +223,7 @@ impl Collector {
 
     pub fn overhead(&self) -> Overhead {
         Overhead {
-            records: self.reader.records,
+            records: self.overhead.records + self.reader.records,
             filtered: self.overhead.filtered + self.reader.duplicates,
             processes: self.reader.locator.tracker.processes.len() as u64,
             cpu_seconds: process::cpu_time().as_secs_f64(),

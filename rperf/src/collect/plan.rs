@@ -9,6 +9,7 @@ use rperf_common::unwind::Method;
 use crate::machine::{CpuSet, Event, Machine, Rate};
 use crate::profile::Detail;
 
+#[derive(Clone)]
 pub struct Plan {
     pub machine: Machine,
     /// Empty for the machine's default.
@@ -30,6 +31,13 @@ pub struct Target {
     /// Started once sampling is ready; the run ends with it.
     pub command: Option<Command>,
     pub duration: Option<Duration>,
+}
+
+/// A command is started once, so a copy has none.
+impl Clone for Target {
+    fn clone(&self) -> Self {
+        Self { scope: self.scope.clone(), cpus: self.cpus.clone(), command: None, ..*self }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -53,6 +53,10 @@ impl Watch {
         })
     }
 
+    pub fn command_pid(&self) -> Option<u32> {
+        self.command.as_ref().map(|running| running.child.id())
+    }
+
     /// Waits until the time is up, or until the target has gone; then says how. Safe to cancel.
     pub async fn end(&mut self) -> Option<String> {
         match self.deadline {

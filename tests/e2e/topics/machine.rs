@@ -10,6 +10,8 @@ crate::tests! {
     a_cpu_list_is_a_target,
     a_lowered_sample_rate_is_obeyed_and_mentioned,
     offline_cpus_are_left_out,
+    sampling_resumes_on_a_cpu_that_comes_back,
+    a_cpu_that_comes_online_later_is_sampled,
 }
 
 /// The counts are powers of ten, so their sum tells which CPUs were counted.
@@ -73,4 +75,21 @@ fn offline_cpus_are_left_out() {
     let profile = profile("", &workload("pin=3 spin=first:100"));
     assert!(profile.sym("spin_first").samples() > 50, "{profile}");
     rperf("top --duration 0.1s -C 2").assert_refusal(2, &["CPU"]);
+}
+
+fn sampling_resumes_on_a_cpu_that_comes_back() {
+    let top = Attached::new(FAULTS);
+    let gone = Setting::offline(2);
+    top.await_refreshes(2);
+    drop(gone);
+    top.await_refreshes(20);
+    assert_faults_seen(top, ON_EACH_CPU, 1111);
+}
+
+fn a_cpu_that_comes_online_later_is_sampled() {
+    let gone = Setting::offline(2);
+    let top = Attached::new(FAULTS);
+    drop(gone);
+    top.await_refreshes(20);
+    assert_faults_seen(top, ON_EACH_CPU, 1111);
 }
