@@ -7,15 +7,18 @@ pub struct SharedWord(AtomicU64);
 
 #[cfg(not(target_arch = "bpf"))]
 impl SharedWord {
+    #[inline]
     pub fn get(&self) -> u64 {
         self.0.load(core::sync::atomic::Ordering::SeqCst)
     }
 
+    #[inline]
     pub fn set(&self, value: u64) {
         self.0.store(value, core::sync::atomic::Ordering::Release);
     }
 
     /// A store that is also a full barrier.
+    #[inline]
     pub fn publish(&self, value: u64) {
         self.0.swap(value, core::sync::atomic::Ordering::SeqCst);
     }

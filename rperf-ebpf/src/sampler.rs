@@ -6,6 +6,7 @@ use aya_ebpf::helpers::generated::{bpf_get_smp_processor_id, bpf_ktime_get_ns};
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
 use rperf_common::config::{ANY_UID, Arch, MAX_EVENTS};
+use rperf_common::context::Identity;
 use rperf_common::cpu_state::CpuState;
 use rperf_common::fold_log::{ContextRef, HEAD_WORDS, Kind, Log, WOKEN_FOR_NEWS, WOKEN_FOR_SPACE};
 
@@ -58,6 +59,14 @@ pub fn sample(
     let Some(region) = REGIONS.get_ptr_mut(slot) else { return 0 };
     // SAFETY: a region starts with a `CpuState`, which is all atomics.
     let state = unsafe { &*region.cast::<CpuState>() };
+    // The caches are cold. Reading the clock and entering both wait for earlier loads, so the
+    // task's fields are asked for first, where their misses overlap.
+    let task = Task::current();
+    let mut identity = task.identity(root_event(context));
+    let side_band_position = read_word(state.side_band_address.get());
+    identity.side_band_position = side_band_position as u32;
+    let has_unread_side_band = side_band_position != state.side_band_read.get();
+    let now = clock();
     let log_words = config!(log_words) as usize;
     let half = size_of::<CpuState>() / 8 + state.enter() * (HEAD_WORDS + log_words);
     // SAFETY: the loader sized the region for two such halves. This one is ours until `leave`:
@@ -68,21 +77,25 @@ pub fn sample(
             words: core::slice::from_raw_parts_mut(region.add(half + HEAD_WORDS), log_words),
         }
     };
-    count(context, state, slot, &mut log, fold);
+    let period = registers::period(context);
+    let sample =
+        Sample { context, state, slot, thread: ContextRef(0), period, has_unread_side_band };
+    count(sample, task, &identity, now, &mut log, fold);
     state.leave(config!(arch) == Arch::X86_64 as u64);
     0
 }
 
 #[inline(always)]
 fn count(
-    context: &PerfEventContext,
-    state: &CpuState,
-    slot: u32,
+    sample: Sample,
+    task: Task,
+    identity: &Identity,
+    now: u64,
     log: &mut Log,
     fold: impl FnOnce(&Sample, &mut Log) -> Option<()>,
 ) {
     let event = config!(event) as usize % MAX_EVENTS;
-    let period = registers::period(context);
+    let Sample { context, state, period, has_unread_side_band, .. } = sample;
     log.head.tallies[event].runs += 1;
     log.head.tallies[event].period += period;
     if config!(uid) != ANY_UID && u64::from(context.uid()) != config!(uid) {
@@ -90,20 +103,13 @@ fn count(
         return;
     }
 
-    let now = clock();
-    let task = Task::current();
-    let side_band_position = read_word(state.side_band_address.get());
-    let identity = task.identity(side_band_position as u32, root_event(context));
-    let has_unread_side_band = side_band_position != state.side_band_read.get();
     let mut has_news = has_unread_side_band;
-    let thread = log.enter(&identity, now, || {
+    let thread = log.enter(identity, now, || {
         let ids = task.ids();
         has_news |= state.is_new_image(ids.image);
         ids
     });
-    let sample =
-        thread.map(|thread| Sample { context, state, slot, thread, period, has_unread_side_band });
-    if sample.and_then(|sample| fold(&sample, log)).is_none() {
+    if thread.and_then(|thread| fold(&Sample { thread, ..sample }, log)).is_none() {
         log.head.tallies[event].lost += 1;
     }
 

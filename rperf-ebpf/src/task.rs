@@ -29,13 +29,14 @@ impl Task {
         Self(self.field(config!(offsets.task_group_leader)))
     }
 
+    /// All but the position of the side-band ring.
     #[inline(always)]
-    pub fn identity(self, side_band_position: u32, root_event: u64) -> Identity {
+    pub fn identity(self, root_event: u64) -> Identity {
         let comm = config!(offsets.task_comm);
         Identity {
             global_tid: self.field(config!(offsets.task_pid)),
             event: config!(event) as u32,
-            side_band_position,
+            side_band_position: 0,
             migrations: self.field::<u64>(config!(offsets.task_migrations)) as u32,
             comm: [self.field(comm), self.field(comm + 8)],
             cgroup: if config!(tell_cgroups_apart) != 0 {

@@ -90,6 +90,7 @@ impl Collector {
         let chosen = choose::choose(&plan, &mut notes)?;
         let mut profile = Profile::new(choose::layout(&plan.machine, &chosen));
         profile.layout.has_stacks = plan.unwinding.is_some();
+        profile.layout.has_unchecked_stacks = plan.unwinding == Some(Method::KernelHelper);
         notes.iter().for_each(|note| profile.note(note));
 
         let folders =

@@ -1,10 +1,10 @@
 //! A body of code, and the way from an offset in it to a location of the profile.
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::rc::Rc;
 
+use super::ranges::{Range, Ranges};
 use crate::profile::{Dso, Epoch, Function, Id, Location, Precision, Profile, UNKNOWN};
 use crate::symbols::{FileSymbols, Symbols};
 use crate::unwind::FileRules;
@@ -63,7 +63,6 @@ enum Names {
 
 #[derive(Clone, Copy)]
 struct Known {
-    end: u64,
     function: Id<Function>,
     /// Stands for the whole function.
     whole: Id<Location>,
@@ -75,7 +74,7 @@ struct Known {
 #[derive(Default)]
 struct Cache {
     epoch: Option<Epoch>,
-    by_start: BTreeMap<u64, Known>,
+    ranges: Ranges<Known>,
 }
 
 pub struct Code {
@@ -117,15 +116,10 @@ impl Code {
     pub fn locate(&self, offset: u64, precision: Precision, profile: &mut Profile) -> Id<Location> {
         let mut cache = self.cache.borrow_mut();
         if cache.epoch != Some(profile.epoch()) {
-            *cache = Cache { epoch: Some(profile.epoch()), by_start: BTreeMap::new() };
+            *cache = Cache { epoch: Some(profile.epoch()), ranges: Ranges::default() };
         }
-        let cached =
-            cache.by_start.range(..=offset).next_back().filter(|(_, known)| offset < known.end);
-        let (start, known) = cached.map(|(start, known)| (*start, *known)).unwrap_or_else(|| {
-            let (start, known) = self.look_up(offset, precision, profile);
-            cache.by_start.insert(start, known);
-            (start, known)
-        });
+        let Range { start, value: known, .. } =
+            cache.ranges.get_or_insert_with(offset, || self.look_up(offset, precision, profile));
         match (&self.names, precision) {
             (Names::File(_), Precision::Instruction) => {
                 profile.locations.intern(Location { function: known.function, offset })
@@ -138,7 +132,7 @@ impl Code {
     }
 
     #[cold]
-    fn look_up(&self, offset: u64, precision: Precision, profile: &mut Profile) -> (u64, Known) {
+    fn look_up(&self, offset: u64, precision: Precision, profile: &mut Profile) -> Range<Known> {
         let symbols: Option<&dyn Symbols> = match &self.names {
             Names::File(file) if precision != Precision::File => Some(&**file),
             Names::Memory(symbols) => Some(&**symbols),
@@ -159,11 +153,11 @@ impl Code {
             };
         let offset = if self.file().is_some() { range.start } else { 0 };
         let whole = profile.locations.intern(Location { function, offset });
-        (range.start, Known { end: range.end, function, whole, is_transient })
+        Range { start: range.start, end: range.end, value: Known { function, whole, is_transient } }
     }
 
     /// Forgets the places of modules and BPF programs, which may have been unloaded.
     pub fn forget_transient(&self) {
-        self.cache.borrow_mut().by_start.retain(|_, known| !known.is_transient);
+        self.cache.borrow_mut().ranges.retain(|known| !known.is_transient);
     }
 }

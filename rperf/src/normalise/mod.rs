@@ -4,6 +4,7 @@ mod address_space;
 mod caller_chain;
 mod code;
 mod processes;
+mod ranges;
 
 pub use self::address_space::{AddressSpace, MappedFile, Mapping, Span};
 pub use self::caller_chain::{CallerChain, cut_mark};

@@ -85,15 +85,16 @@ fn fold_brackets(name: &str, (open, close): (char, char), limit: usize) -> Strin
     let mut depth = 0;
     for (at, c) in name.char_indices() {
         let before = &name[..at];
-        let is_operator =
-            before.trim_end_matches(['<', '>', '=']).ends_with("operator") || before.ends_with('-');
-        if c == close && !is_operator && depth > 0 {
+        let is_operator = || {
+            before.trim_end_matches(['<', '>', '=']).ends_with("operator") || before.ends_with('-')
+        };
+        if c == close && !is_operator() && depth > 0 {
             depth -= 1;
         }
         if depth < limit {
             short.push(c);
         }
-        if c == open && !is_operator {
+        if c == open && !is_operator() {
             depth += 1;
             if depth == limit && !name[at + 1..].starts_with(close) {
                 short.push('…');

@@ -76,6 +76,7 @@ pub fn describe(
         core_types,
         events: infos,
         has_stacks: detail.stacks && has_chains,
+        has_unchecked_stacks: !shown().all(|event| event.attr.samples(abi::PERF_SAMPLE_STACK_USER)),
     };
     (layout, places)
 }

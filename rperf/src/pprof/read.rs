@@ -220,7 +220,10 @@ impl<'a> Reader<'a> {
                     .collect();
                 let (events, columns) = value_types::foreign_events(&types).into_iter().unzip();
                 let core_types = vec![CoreTypeInfo { name: "cpu".to_owned(), cpus: String::new() }];
-                (Layout { core_types, events, ..Layout::default() }, columns)
+                (
+                    Layout { core_types, events, has_unchecked_stacks: true, ..Layout::default() },
+                    columns,
+                )
             }
         };
         let mut profile = Profile::new(layout);

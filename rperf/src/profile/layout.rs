@@ -13,6 +13,9 @@ pub struct Layout {
     pub events: Vec<EventInfo>,
     /// Whether samples come with their callers.
     pub has_stacks: bool,
+    /// Whether some come from a walk that does not tell if it reached the root.
+    #[serde(default)]
+    pub has_unchecked_stacks: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -76,7 +79,7 @@ impl Layout {
             arch: std::env::consts::ARCH.replace("powerpc64", "ppc64le"),
             core_types: core_types.iter().map(core_type).collect(),
             events: events.map(event).collect(),
-            has_stacks: false,
+            ..Self::default()
         }
     }
 

@@ -129,7 +129,8 @@ pub struct Sample {
     pub callers: Callers,
 }
 
-/// Names the tables of one profile. Ids that a source remembers are valid while it stays the same.
+/// Names the tables of one profile. Ids that a source remembers, except those of frames, are valid
+/// while it stays the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Epoch(u64);
 
@@ -148,8 +149,9 @@ pub struct Profile {
     pub origins: Table<Origin>,
     counts: IndexMap<Sample, Count, RandomState>,
     epoch: Epoch,
-    /// The size of the tables when they last held nothing unused.
-    compact_size: usize,
+    /// The sizes of the tables when they last held nothing unused.
+    compact_code_size: usize,
+    compact_frames: usize,
 }
 
 impl Profile {
@@ -168,7 +170,8 @@ impl Profile {
             origins: Table::default(),
             counts: IndexMap::default(),
             epoch: Epoch(EPOCHS.fetch_add(1, Ordering::Relaxed)),
-            compact_size: 0,
+            compact_code_size: 0,
+            compact_frames: 0,
         }
     }
 
@@ -249,16 +252,57 @@ impl Profile {
     }
 
     /// Keeps memory flat while processes come and go, at a constant cost for each entry.
+    ///
+    /// Stacks turn over far faster than code, and are dropped on their own: a new epoch makes the
+    /// sources look every name up again.
     fn compact_if_grown(&mut self) {
         const SLACK: usize = 32 * 1024;
-        if self.table_size() > 2 * self.compact_size + SLACK {
+        let code_size =
+            |profile: &Self| profile.names.len() + profile.locations.len() + profile.origins.len();
+        if code_size(self) > 2 * self.compact_code_size + 2 * SLACK {
             *self = self.compacted();
-            self.compact_size = self.table_size();
+            self.compact_code_size = code_size(self);
+        } else if self.counts.is_empty() || self.frames.len() > 2 * self.compact_frames + SLACK {
+            self.drop_unused_frames();
+        } else {
+            return;
         }
+        self.compact_frames = self.frames.len();
     }
 
-    fn table_size(&self) -> usize {
-        self.names.len() + self.locations.len() + self.frames.len() + self.origins.len()
+    fn drop_unused_frames(&mut self) {
+        let mut is_used = vec![false; self.frames.len()];
+        for sample in self.counts.keys() {
+            let mut callers = sample.callers;
+            while let Some(frame) = callers
+                .frame()
+                .filter(|frame| !std::mem::replace(&mut is_used[frame.index()], true))
+            {
+                callers = self.frames[frame].callers;
+            }
+        }
+        // A frame's callers come before it in the table.
+        let mut moved = vec![Callers::NONE; is_used.len()];
+        let new_callers = |callers: Callers, moved: &[Callers]| {
+            callers.frame().map_or(callers, |frame| moved[frame.index()])
+        };
+        let used: Vec<(Id<Frame>, Frame)> = self
+            .frames
+            .iter()
+            .filter(|(id, _)| is_used[id.index()])
+            .map(|(id, frame)| (id, *frame))
+            .collect();
+        self.frames.clear();
+        for (id, frame) in used {
+            moved[id.index()] = self
+                .frames
+                .intern(Frame { callers: new_callers(frame.callers, &moved), ..frame })
+                .into();
+        }
+        let counts: Vec<_> = self.counts.drain(..).collect();
+        self.counts.extend(counts.into_iter().map(|(sample, count)| {
+            (Sample { callers: new_callers(sample.callers, &moved), ..sample }, count)
+        }));
     }
 }
 

@@ -68,6 +68,10 @@ impl<T: Hash + Eq> Table<T> {
         self.0.get_index_of(value).map(Id::from_index)
     }
 
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
     pub fn len(&self) -> usize {
         self.0.len()
     }

@@ -1,5 +1,6 @@
 //! Unwind data, read one function at a time. It marks functions' bounds even in a stripped file.
 
+use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -15,6 +16,8 @@ pub type Reader<'a> = EndianSlice<'a, RunTimeEndian>;
 pub struct EhFrame {
     elf: Rc<Elf>,
     index: Index,
+    functions: Window,
+    common: Window,
 }
 
 enum Index {
@@ -45,7 +48,12 @@ impl EhFrame {
             }
             None => Index::Scanned(scan(elf)?),
         };
-        Some(Self { elf: Rc::clone(elf), index })
+        Some(Self {
+            elf: Rc::clone(elf),
+            index,
+            functions: Window::default(),
+            common: Window::default(),
+        })
     }
 
     pub fn function_bounds(&self, address: u64) -> Option<Range<u64>> {
@@ -69,9 +77,9 @@ impl EhFrame {
                 entries[..entries.partition_point(|entry| entry.0 <= address)].last()?.1
             }
         };
-        let function = read_entry(elf, at)?;
+        let function = self.functions.entry(elf, at)?;
         let common = elf.endian.read_u32(*function.get(4..)?.first_chunk()?);
-        let mut bytes = read_entry(elf, at.checked_add(4)?.checked_sub(common.into())?)?;
+        let mut bytes = self.common.entry(elf, at.checked_add(4)?.checked_sub(common.into())?)?;
         let common_bytes = bytes.len();
         bytes.extend(function);
         // The entry states the distance back to its common entry, which now lies right before it.
@@ -107,14 +115,30 @@ impl FrameEntry {
     }
 }
 
-fn read_entry(elf: &Elf, address: u64) -> Option<Vec<u8>> {
-    let mut bytes = elf.read_at_address(address, 256)?;
-    let length = 4 + u64::from(elf.endian.read_u32(*bytes.first_chunk()?));
-    if length > bytes.len() as u64 {
-        bytes = elf.read_at_address(address, length.min(MAX_ENTRY_BYTES))?;
+/// The last bytes read, and their address. Neighbouring functions have neighbouring entries.
+#[derive(Default)]
+struct Window(RefCell<(u64, Vec<u8>)>);
+
+impl Window {
+    fn entry(&self, elf: &Elf, address: u64) -> Option<Vec<u8>> {
+        const REACH: u64 = 1024;
+        let length = |bytes: &[u8]| Some(4 + u64::from(elf.endian.read_u32(*bytes.first_chunk()?)));
+        let within = |(start, bytes): &(u64, Vec<u8>)| {
+            let rest = bytes.get(address.checked_sub(*start)? as usize..)?;
+            rest.get(..length(rest)? as usize).map(<[u8]>::to_vec)
+        };
+        let mut window = self.0.borrow_mut();
+        within(&window).or_else(|| {
+            let start = address - address % REACH;
+            *window = (start, elf.read_at_address(start, 2 * REACH).unwrap_or_default());
+            within(&window).or_else(|| {
+                elf.read_at_address(
+                    address,
+                    length(&elf.read_at_address(address, 4)?)?.min(MAX_ENTRY_BYTES),
+                )
+            })
+        })
     }
-    bytes.truncate(length as usize);
-    Some(bytes)
 }
 
 fn scan(elf: &Elf) -> Option<Vec<(u64, u64)>> {

@@ -53,7 +53,8 @@ pub fn by_event(profile: &Profile, options: &Options) -> Vec<Grouped> {
         rows: IndexMap::default(),
         totals: zeros.clone(),
         shown: zeros.clone(),
-        whole_stacks: profile.layout.has_stacks.then(|| zeros.clone()),
+        whole_stacks: (profile.layout.has_stacks && !profile.layout.has_unchecked_stacks)
+            .then(|| zeros.clone()),
     };
     let mut events: Vec<Grouped> = profile.layout.events.iter().map(empty).collect();
     // For each row, the last sample that it was counted for: recursion counts once.

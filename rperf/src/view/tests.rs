@@ -115,6 +115,28 @@ fn decay_takes_an_eighth_of_scattered_and_of_hot_samples_alike() {
     );
 }
 
+#[test]
+fn stacks_keep_their_callers_when_decayed_ones_are_dropped() {
+    let mut profile = empty(&["cycles"], &["cpu"]);
+    for index in 0..20_000 {
+        add(
+            &mut profile,
+            (0, 0),
+            &format!("a;app!f{};app!g{};app!h;app!leaf", index % 200, index / 200),
+            0,
+            0,
+        );
+    }
+    add(&mut profile, (0, 0), "a;app!main;app!g7;app!leaf", 800, 800);
+    profile.decay();
+    let options = by(&[&SYMBOL]);
+    assert_eq!(profile.frames.len(), 2);
+    assert_eq!(
+        rows(&profile, &options, &tables(&profile, &options)[0].rows),
+        ["leaf 700 700", "g7 0 700", "main 0 700"]
+    );
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..ProptestConfig::default() })]
 

@@ -89,7 +89,7 @@ fn event_line(app: &App, profile: &Profile) -> Line<'static> {
             sum(|table| table.whole_stacks.unwrap_or(0)),
             sum(|table| table.total.samples),
         )
-        .filter(|_| profile.layout.has_stacks)
+        .filter(|_| app.pane().is_some_and(|pane| pane.table.whole_stacks.is_some()))
         .map(plain),
         calls::direction(&app.options, profile)
             .filter(|_| app.flame.is_none())

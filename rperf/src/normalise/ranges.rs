@@ -1,0 +1,64 @@
+//! The ranges of one body of code that have been looked up so far.
+
+use std::collections::BTreeMap;
+
+/// Neighbouring offsets share a slot of the front cache.
+const BYTES_PER_SLOT: u64 = 64;
+const MAX_SLOTS: usize = 16 * 1024;
+
+#[derive(Clone, Copy)]
+pub struct Range<T> {
+    pub start: u64,
+    pub end: u64,
+    pub value: T,
+}
+
+pub struct Ranges<T> {
+    by_start: BTreeMap<u64, Range<T>>,
+    /// rperf wakes with cold caches, where each level of the tree is a miss. This is one.
+    front: Vec<Option<Range<T>>>,
+}
+
+impl<T> Default for Ranges<T> {
+    fn default() -> Self {
+        Self { by_start: BTreeMap::new(), front: vec_of_none(1) }
+    }
+}
+
+fn vec_of_none<T>(length: usize) -> Vec<Option<T>> {
+    std::iter::repeat_with(|| None).take(length).collect()
+}
+
+impl<T: Copy> Ranges<T> {
+    #[inline]
+    pub fn get_or_insert_with(
+        &mut self,
+        offset: u64,
+        look_up: impl FnOnce() -> Range<T>,
+    ) -> Range<T> {
+        let holds = |range: &Range<T>| (range.start..range.end).contains(&offset);
+        let slot = (offset / BYTES_PER_SLOT) as usize & (self.front.len() - 1);
+        if let Some(range) = self.front[slot].filter(holds) {
+            return range;
+        }
+        let known =
+            self.by_start.range(..=offset).next_back().map(|(_, range)| *range).filter(holds);
+        let range = known.unwrap_or_else(look_up);
+        self.front[slot] = Some(range);
+        if known.is_none() {
+            self.by_start.insert(range.start, range);
+            if self.front.len() < MAX_SLOTS.min(4 * self.by_start.len()) {
+                self.front = vec_of_none(4 * self.front.len());
+            }
+        }
+        range
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(&T) -> bool) {
+        let before = self.by_start.len();
+        self.by_start.retain(|_, range| keep(&range.value));
+        if self.by_start.len() < before {
+            self.front.iter_mut().for_each(|slot| _ = slot.take_if(|range| !keep(&range.value)));
+        }
+    }
+}
