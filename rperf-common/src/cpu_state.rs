@@ -6,7 +6,22 @@
 
 use crate::shared_word::SharedWord;
 
-const REMEMBERED_IMAGES: usize = 64;
+/// The values that one CPU has met lately.
+#[repr(transparent)]
+pub struct Recent<const SLOTS: usize>([SharedWord; SLOTS]);
+
+impl<const SLOTS: usize> Recent<SLOTS> {
+    /// Program side: remembers `value`, and tells whether it was new.
+    #[inline(always)]
+    pub fn insert(&self, value: u64) -> bool {
+        let recent = &self.0[crate::verifier::opaque(
+            (value.wrapping_mul(crate::fold_log::MIX) >> 32) as usize,
+        ) % SLOTS];
+        let is_new = recent.get() != value;
+        recent.set(value);
+        is_new
+    }
+}
 
 /// One CPU's state that outlasts a drain.
 #[repr(C, align(64))]
@@ -22,7 +37,10 @@ pub struct CpuState {
     pub quiet_until: SharedWord,
     /// How many words of stack may be copied into one half for unfinished walks.
     pub copy_allowance: SharedWord,
-    recent_images: [SharedWord; REMEMBERED_IMAGES],
+    /// Nor does a program file that may be new, before this one.
+    pub urgent_from: SharedWord,
+    pub images: Recent<64>,
+    pub program_files: Recent<256>,
 }
 
 impl CpuState {
@@ -38,17 +56,6 @@ impl CpuState {
     pub fn leave(&self, stores_are_ordered: bool) {
         let next = self.sequence.get() + 1;
         if stores_are_ordered { self.sequence.set(next) } else { self.sequence.publish(next) }
-    }
-
-    /// Program side: whether this CPU has not sampled `image` lately.
-    #[inline(always)]
-    pub fn is_new_image(&self, image: u64) -> bool {
-        let hash = image.wrapping_mul(crate::fold_log::MIX);
-        let slot = crate::verifier::opaque((hash >> 32) as usize % REMEMBERED_IMAGES);
-        let Some(recent) = self.recent_images.get(slot) else { return false };
-        let is_new = recent.get() != image;
-        recent.set(image);
-        is_new
     }
 
     /// The half that the program writes to.

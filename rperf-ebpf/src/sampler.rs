@@ -8,7 +8,9 @@ use aya_ebpf::programs::PerfEventContext;
 use rperf_common::config::{ANY_UID, Arch, MAX_EVENTS};
 use rperf_common::context::Identity;
 use rperf_common::cpu_state::CpuState;
-use rperf_common::fold_log::{ContextRef, HEAD_WORDS, Kind, Log, WOKEN_FOR_NEWS, WOKEN_FOR_SPACE};
+use rperf_common::fold_log::{
+    ContextRef, HEAD_WORDS, Kind, Log, NEW_PROCESS, NEW_PROGRAM, WOKEN_FOR_NEWS, WOKEN_FOR_SPACE,
+};
 
 use crate::kernel::{read_field, read_word};
 use crate::maps::{DOORBELL, REGIONS, SLOTS};
@@ -103,21 +105,29 @@ fn count(
         return;
     }
 
-    let mut has_news = has_unread_side_band;
+    let mut news = if has_unread_side_band { NEW_PROCESS } else { 0 };
     let thread = log.enter(identity, now, || {
         let ids = task.ids();
-        has_news |= state.is_new_image(ids.image);
+        if state.images.insert(ids.image) {
+            news |= NEW_PROCESS;
+        }
+        if task.has_user_code() && state.program_files.insert(task.program_file()) {
+            news |= NEW_PROGRAM;
+        }
         ids
     });
     if thread.and_then(|thread| fold(&Sample { thread, ..sample }, log)).is_none() {
         log.head.tallies[event].lost += 1;
     }
 
-    log.head.has_news |= u32::from(has_news);
+    log.head.has_news |= news;
     if log.is_half_full() {
         wake(log, WOKEN_FOR_SPACE);
-    } else if log.head.has_news != 0 && now >= state.quiet_until.get() {
-        wake(log, WOKEN_FOR_NEWS);
+    } else if log.head.has_news != 0 {
+        let is_urgent = log.head.has_news & NEW_PROGRAM != 0;
+        if now >= if is_urgent { state.urgent_from.get() } else { state.quiet_until.get() } {
+            wake(log, WOKEN_FOR_NEWS);
+        }
     }
     if (now >> 4).is_multiple_of(TIMED_RUNS) {
         log.head.run_nanoseconds += (clock() - now) * TIMED_RUNS;

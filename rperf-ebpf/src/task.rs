@@ -24,9 +24,15 @@ impl Task {
         unsafe { self.0.add(offset as usize).cast::<T>().read_volatile() }
     }
 
+    /// The verifier types the structure that a field points to as well.
+    #[inline(always)]
+    fn follow(self, offset: u64) -> Self {
+        Self(self.field(offset))
+    }
+
     #[inline(always)]
     fn leader(self) -> Self {
-        Self(self.field(config!(offsets.task_group_leader)))
+        self.follow(config!(offsets.task_group_leader))
     }
 
     /// All but the position of the side-band ring.
@@ -57,6 +63,21 @@ impl Task {
             && self.memory_field(config!(offsets.mm_start_code)) != 0
     }
 
+    /// Tells the files of programs apart, also one that has taken a deleted one's inode number.
+    #[inline(always)]
+    pub fn program_file(self) -> u64 {
+        let inode = self
+            .follow(config!(offsets.task_mm))
+            .follow(config!(offsets.mm_exe_file))
+            .follow(config!(offsets.file_inode));
+        let device: u32 = inode
+            .follow(config!(offsets.inode_super_block))
+            .field(config!(offsets.super_block_device));
+        let generation: u32 = inode.field(config!(offsets.inode_generation));
+        inode.field::<u64>(config!(offsets.inode_number))
+            ^ u64::from(generation ^ device.rotate_left(16)) << 32
+    }
+
     /// Where the main thread's stack began.
     #[inline(always)]
     pub fn stack_top(self) -> u64 {
@@ -66,7 +87,7 @@ impl Task {
     /// A load through a null typed pointer gives 0.
     #[inline(always)]
     fn memory_field(self, offset: u64) -> u64 {
-        Self(self.field(config!(offsets.task_mm))).field(offset)
+        self.follow(config!(offsets.task_mm)).field(offset)
     }
 
     /// Gives a reader of the registers that the task had when it last left user mode.

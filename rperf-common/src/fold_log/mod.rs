@@ -67,6 +67,10 @@ pub struct Tally {
     pub filtered: u64,
 }
 
+/// Bits of [`Head::has_news`].
+pub const NEW_PROCESS: u32 = 1;
+pub const NEW_PROGRAM: u32 = 2;
+
 /// Bits of [`Head::woken_for`].
 pub const WOKEN_FOR_NEWS: u32 = 1;
 pub const WOKEN_FOR_SPACE: u32 = 2;
@@ -78,7 +82,7 @@ pub const WOKEN_FOR_RULES: u32 = 4;
 pub struct Head {
     pub used_words: u32,
     last_context: u32,
-    /// Nonzero once a process that may be new to user space was sampled.
+    /// [`NEW_PROCESS`] and [`NEW_PROGRAM`], once user space may not know of a sampled one.
     pub has_news: u32,
     /// The reasons for which user space has been woken.
     pub woken_for: u32,

@@ -19,10 +19,10 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::error::{ContextKind, ErrorKind};
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Parser, Subcommand};
 
-use crate::error::Usage;
+use crate::error::{Usage, nearest};
 use crate::machine::Machine;
 use crate::output::names::printable;
 use crate::usage;
@@ -109,7 +109,14 @@ fn usage_error(error: clap::Error) -> anyhow::Error {
     let complaint = complaint.split_whitespace().collect::<Vec<_>>().join(" ");
     let suggestions =
         [ContextKind::SuggestedArg, ContextKind::SuggestedSubcommand, ContextKind::SuggestedValue];
-    match suggestions.into_iter().find_map(|kind| error.get(kind)) {
+    let commands = <Cli as clap::CommandFactory>::command();
+    let like_command = |typed: &ContextValue| {
+        nearest(&typed.to_string(), commands.get_subcommands().map(clap::Command::get_name))
+            .map(str::to_owned)
+    };
+    let suggested =
+        suggestions.into_iter().find_map(|kind| error.get(kind)).map(ToString::to_string);
+    match suggested.or_else(|| like_command(error.get(ContextKind::InvalidSubcommand)?)) {
         Some(meant) => usage!("{complaint}; did you mean {meant}?"),
         None if error.kind() == ErrorKind::ValueValidation => usage!("{complaint}"),
         None => usage!("{complaint}; see --help"),

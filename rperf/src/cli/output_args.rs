@@ -84,7 +84,8 @@ impl OutputArgs {
 
     /// Fails if a file cannot be written, so that no run is wasted.
     pub fn check(&self) -> Result<()> {
-        self.files().try_for_each(|path| Destination::check(path).map(drop))
+        self.flamegraph.iter().try_for_each(|path| Destination::check(path).map(drop))?;
+        self.pprof.iter().try_for_each(|path| ProfileFile::check(path).map(drop))
     }
 
     /// Call once, at the end of a run.

@@ -48,7 +48,7 @@ pub async fn run(args: Args) -> Result<u8> {
     }
     let ending = tokio::select! {
         ending = collector.run(&mut profile) => ending,
-        () = interrupts.next() => collector.stop(&mut profile).map(|()| None),
+        () = interrupts.next() => collector.interrupt(&mut profile).await.map(|()| None),
     };
     // What was counted is saved even if the run ended in an error.
     let saved = file.save(&profile);
@@ -67,6 +67,9 @@ pub struct ProfileFile {
 
 impl ProfileFile {
     pub fn check(path: &Path) -> Result<Self> {
+        if path == "-" && std::io::IsTerminal::is_terminal(&std::io::stdout()) {
+            return Err(crate::usage!("a profile is not text; pipe it on, or name a file"));
+        }
         Ok(Self { path: path.to_owned(), destination: Destination::check(path)?.keeping_old() })
     }
 

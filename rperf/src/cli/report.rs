@@ -13,6 +13,8 @@ use crate::tui;
 use crate::view::keys;
 
 #[derive(clap::Args)]
+// In `top`, these letters mean other things.
+#[command(mut_arg("comms", |flag| flag.short('c')), mut_arg("dsos", |flag| flag.short('d')), mut_arg("symbols", |flag| flag.short('S')))]
 pub struct Args {
     /// rperf's or other pprof profiles, perf.data, folders of them, or - for standard input.
     /// Several are added together [default: rperf.pb.gz, else perf.data]
@@ -24,6 +26,9 @@ pub struct Args {
     /// How to print call graphs, such as `none`, `callee` or `graph,1,caller`
     #[arg(short = 'g', long, value_name = "FORM", num_args = 0..=1, default_missing_value = "graph")]
     call_graph: Option<String>,
+    /// As in perf, read a file whoever owns it; rperf always does
+    #[arg(short, long, hide = true)]
+    force: bool,
     #[command(flatten)]
     input: InputArgs,
     #[command(flatten)]
@@ -32,8 +37,13 @@ pub struct Args {
     output: OutputArgs,
 }
 
-pub fn run(args: Args) -> Result<u8> {
+pub fn run(mut args: Args) -> Result<u8> {
     let mut options = args.view.options(&[&keys::COMM, &keys::DSO, &keys::SYMBOL])?;
+    // In `report -g FILE`, the file is not the flag's value.
+    let is_file = |form: &mut String| {
+        view_args::call_graph(form).is_err() && std::path::Path::new(form).exists()
+    };
+    args.paths.extend(args.call_graph.take_if(is_file).map(PathBuf::from));
     if let Some(form) = &args.call_graph {
         options.call_graph = view_args::call_graph(form)?;
     }

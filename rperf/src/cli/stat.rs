@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgAction, value_parser};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until};
 
 use super::sampling_args::CoreTypeArgs;
 use super::signals::Interrupts;
@@ -193,10 +193,8 @@ async fn count(
             }
         }
     };
-    if is_interrupted && has_command {
-        // Ctrl-C reaches the command too: let it end in its own way.
-        const PATIENCE: Duration = Duration::from_millis(500);
-        timeout(PATIENCE, watch.end()).await.ok();
+    if is_interrupted {
+        watch.await_interrupted_command().await;
     }
     let last = counters.read(plan, start.elapsed())?;
     let terminated = if is_interrupted && has_command { 128 + libc::SIGTERM as u8 } else { 0 };

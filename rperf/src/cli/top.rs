@@ -120,7 +120,7 @@ async fn print(
                 ending?.inspect(|how| warn(how));
                 break;
             }
-            () = interrupts.next() => break collector.stop(profile)?,
+            () = interrupts.next() => break collector.interrupt(profile).await?,
             _ = refreshes.tick(), if is_periodic => {
                 collector.update(profile)?;
                 args.output.print(profile, &options, Some(&collector.overhead()))?;
@@ -147,7 +147,9 @@ fn hold_output(command: &mut Command) -> Result<std::fs::File> {
 
 impl tui::Feed for Collector {
     async fn run(&mut self, profile: &mut Profile) -> Result<String> {
-        Ok(Collector::run(self, profile).await?.unwrap_or_else(|| "the time is up".to_owned()))
+        let ending = Collector::run(self, profile).await?;
+        self.watch.terminate_command();
+        Ok(ending.unwrap_or_else(|| "the time is up".to_owned()))
     }
 
     fn update(&mut self, profile: &mut Profile) -> Result<(Overhead, u64)> {

@@ -76,7 +76,8 @@ impl ViewArgs {
             .sort
             .iter()
             .flat_map(|list| list.split([',', ' ', '+']))
-            .filter(|name| !name.is_empty())
+            // Rows are always ranked by overhead.
+            .filter(|name| !name.is_empty() && !name.eq_ignore_ascii_case("overhead"))
         {
             let key = keys::parse(name)?;
             sort_keys.extend((!sort_keys.contains(&key)).then_some(key));

@@ -26,22 +26,20 @@ impl Collector {
         let began = process::now();
         for state in self.logs.regions.states() {
             state.quiet_until.set(u64::MAX);
+            state.urgent_from.set(u64::MAX);
             state.take_half();
         }
         let cutoff = process::now();
-        let discoveries = self.reader.locator.tracker.files.discoveries;
         let attached = self.follow_processes(cutoff);
         let drained = self.read_halves(profile);
 
         let locator = &mut self.reader.locator;
         locator.tracker.processes.forget_before(began);
-        if drained.was_woken_by_news {
-            self.pacing.charge(cutoff, locator.tracker.files.discoveries > discoveries);
+        self.pacing.learn(cutoff, drained.was_woken_by_news, locator.tracker.files.findings);
+        for state in self.logs.regions.states() {
+            state.quiet_until.set(self.pacing.quiet_until(cutoff));
+            state.urgent_from.set(self.pacing.urgent_from(cutoff));
         }
-        self.logs
-            .regions
-            .states()
-            .for_each(|state| state.quiet_until.set(self.pacing.quiet_until(cutoff)));
         if cutoff > self.swept_at + SWEEP_INTERVAL {
             locator.tracker.sweep(process::now());
             locator.kernel.forget_transient();

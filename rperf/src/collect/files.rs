@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
 
+use super::pacing::Findings;
 use super::procfs;
 use crate::normalise::{Code, CodeInfo, MappedFile, Mapping};
 use crate::symbols::{Contents, Elf, FileSymbols, Root, change_time, open_regular};
@@ -50,8 +51,7 @@ pub struct Files {
     /// key because the layers of an overlay can share inode numbers.
     opened: HashMap<(u64, u64, PathBuf), Opened>,
     vdso: Option<Rc<Code>>,
-    /// How many files have been opened for the first time.
-    pub discoveries: u64,
+    pub findings: Findings,
 }
 
 impl Files {
@@ -93,8 +93,11 @@ impl Files {
                 return Rc::clone(&opened.code);
             }
         }
-        let elf =
-            open(mapping, path, holder).and_then(|file| Elf::parse(Contents::new(file).ok()?));
+        let found = open(mapping, path, holder);
+        // One that is out of reach while its process lives would be so however soon rperf came.
+        self.findings.missed +=
+            u64::from(found.is_none() && file.inode != 0 && !procfs::is_running(holder.tid));
+        let elf = found.and_then(|file| Elf::parse(Contents::new(file).ok()?));
         let Some(elf) = elf else { return Code::nameless(CodeInfo::file(path, "")) };
         let info = CodeInfo::file(path, &elf.build_id);
         let roots = || holder.roots().take(1).chain(Root::new("/")).collect();
@@ -103,7 +106,7 @@ impl Files {
             key,
             Opened { code: Rc::clone(&code), valid_from: file.seen_at, checked_at: now },
         );
-        self.discoveries += 1;
+        self.findings.opened += 1;
         code
     }
 

@@ -65,7 +65,7 @@ pub struct Collector {
     logs: Logs,
     reader: Reader,
     attacher: Attacher,
-    watch: Watch,
+    pub watch: Watch,
     pacing: Pacing,
     unsampled: Vec<Unsampled>,
     overhead: Overhead,
@@ -220,6 +220,13 @@ impl Collector {
     /// Ends the command if it still runs. Gives its status only if it had ended by itself.
     pub async fn end_command(&mut self) -> Option<u8> {
         self.watch.end_command().await
+    }
+
+    /// Stops as for Ctrl-C, which the command may be handling too.
+    pub async fn interrupt(&mut self, profile: &mut Profile) -> Result<()> {
+        self.stop(profile)?;
+        self.watch.await_interrupted_command().await;
+        Ok(())
     }
 
     pub fn overhead(&self) -> Overhead {

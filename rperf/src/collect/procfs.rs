@@ -25,6 +25,12 @@ pub fn status_field(task: impl std::fmt::Display, name: &str) -> Option<String> 
         .find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim().to_owned()))
 }
 
+/// Whether one of a task's sets of signals, such as `SigIgn`, holds this one.
+pub fn has_signal(task: impl std::fmt::Display, set: &str, signal: i32) -> bool {
+    let mask = status_field(task, set).and_then(|mask| u128::from_str_radix(&mask, 16).ok());
+    mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+}
+
 pub fn exists(pid: u32) -> bool {
     Pid::from_raw(pid as i32)
         .is_some_and(|pid| rustix::process::test_kill_process(pid) != Err(rustix::io::Errno::SRCH))

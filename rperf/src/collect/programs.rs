@@ -25,7 +25,7 @@ use crate::sys::regions::{self, Regions, SharedRules};
 use crate::usage;
 
 /// With its index and the side-band ring, two such halves stay under 256 KiB a CPU.
-const LOG_BYTES: usize = 82 * 1024;
+const LOG_BYTES: usize = 81 * 1024;
 /// With the walker's memory too, these stay under 1 MiB a CPU.
 const LARGE_LOG_BYTES: usize = 440 * 1024;
 
@@ -164,6 +164,12 @@ fn offsets(btf: &mut Btf) -> Result<KernelOffsets> {
         task_mm: btf.offset("task_struct.mm")?,
         mm_start_code: btf.offset("mm_struct.start_code")?,
         mm_start_stack: btf.offset("mm_struct.start_stack")?,
+        mm_exe_file: btf.offset("mm_struct.exe_file")?,
+        file_inode: btf.offset("file.f_inode")?,
+        inode_number: btf.offset("inode.i_ino")?,
+        inode_generation: btf.offset("inode.i_generation")?,
+        inode_super_block: btf.offset("inode.i_sb")?,
+        super_block_device: btf.offset("super_block.s_dev")?,
         pid_level: btf.offset("pid.level")?,
         pid_numbers: btf.offset("pid.numbers")?,
         context_event: btf.offset("bpf_perf_event_data_kern.event")?,

@@ -14,6 +14,9 @@ use super::plan::Scope;
 use super::procfs;
 use crate::sys::{alarm, process};
 
+/// How long a command may take to end after a signal.
+const GRACE: Duration = Duration::from_secs(3);
+
 /// The status that a shell would report.
 pub fn exit_code(status: ExitStatus) -> u8 {
     status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
@@ -98,9 +101,22 @@ impl Watch {
         }
     }
 
+    /// Ctrl-C reaches the command too, so this lets it end in its own way.
+    pub async fn await_interrupted_command(&self) {
+        if let Some(running) = &self.command {
+            let cleans_up = procfs::has_signal(running.child.id(), "SigCgt", libc::SIGINT);
+            timeout(if cleans_up { GRACE } else { GRACE / 20 }, running.exit.readable()).await.ok();
+        }
+    }
+
+    pub fn terminate_command(&self) {
+        if let Some(running) = &self.command {
+            rustix::process::pidfd_send_signal(running.exit.get_ref(), Signal::TERM).ok();
+        }
+    }
+
     /// Ends the command if it still runs. Gives its status only if it had ended by itself.
     pub async fn end_command(&mut self) -> Option<u8> {
-        const GRACE: Duration = Duration::from_secs(3);
         let mut running = self.command.take()?;
         if let Ok(Some(status)) = running.child.try_wait() {
             return Some(exit_code(status));
@@ -117,8 +133,6 @@ impl Watch {
 /// A command must not outlive a run that ends in an error.
 impl Drop for Watch {
     fn drop(&mut self) {
-        if let Some(running) = &self.command {
-            rustix::process::pidfd_send_signal(running.exit.get_ref(), Signal::TERM).ok();
-        }
+        self.terminate_command();
     }
 }

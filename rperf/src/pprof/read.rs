@@ -27,6 +27,11 @@ const MAX_RATIO: u64 = 50;
 const MAX_MESSAGE_BYTES: usize = 256 * 1024;
 const MAX_ENTRIES: usize = 4 << 20;
 const MAX_SAMPLE_TYPES: usize = 512;
+/// A few bytes can name a long stack, so the work and the memory that a file causes are bounded
+/// too: by this much, and by so many frames for each of its bytes, unpacked and packed.
+const ALWAYS_ALLOWED_FRAMES: usize = 1 << 20;
+const STEPS_PER_BYTE: usize = 8;
+const ENTRIES_PER_BYTE: usize = 4;
 const MAX_DEPTH: usize = 4096;
 const DAMAGED: &str = "it is not a whole pprof profile";
 
@@ -43,7 +48,9 @@ pub fn short_name(path: &str) -> &str {
 }
 
 pub fn read(bytes: &[u8], detail: Detail, warn: &dyn Fn(&str)) -> Result<Profile> {
+    let entries = ALWAYS_ALLOWED_FRAMES + ENTRIES_PER_BYTE * bytes.len();
     let (bytes, is_whole) = unpack(bytes)?;
+    let budget = Budget { steps: ALWAYS_ALLOWED_FRAMES + STEPS_PER_BYTE * bytes.len(), entries };
     let mut tables = Tables::default();
     for field in Fields(&bytes) {
         match field {
@@ -56,7 +63,7 @@ pub fn read(bytes: &[u8], detail: Detail, warn: &dyn Fn(&str)) -> Result<Profile
         !tables.sample_types.is_empty() && !tables.strings.is_empty(),
         if is_whole { "it is not a profile" } else { "it is cut off before its first sample" }
     );
-    let mut reader = Reader::new(&tables, detail)?;
+    let mut reader = Reader::new(&tables, detail, budget)?;
     let mut message = proto::Sample::default();
     for field in Fields(&bytes).map_while(Result::ok).filter(|field| field.number == field::SAMPLE)
     {
@@ -185,7 +192,25 @@ impl<'a> Tables<'a> {
     }
 }
 
+struct Budget {
+    steps: usize,
+    entries: usize,
+}
+
+impl Budget {
+    fn spend(&mut self, steps: usize, profile: &Profile) -> Result<()> {
+        let entries = profile.frames.len()
+            + profile.locations.len()
+            + profile.origins.len()
+            + profile.samples().len();
+        let left = self.steps.checked_sub(steps).filter(|_| entries <= self.entries);
+        self.steps = left.context("it holds far more stacks than any real profile of its size")?;
+        Ok(())
+    }
+}
+
 struct Reader<'a> {
+    budget: Budget,
     tables: &'a Tables<'a>,
     detail: Detail,
     profile: Profile,
@@ -200,7 +225,7 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn new(tables: &'a Tables, detail: Detail) -> Result<Self> {
+    fn new(tables: &'a Tables, detail: Detail, budget: Budget) -> Result<Self> {
         let header = &tables.header;
         let metadata = header
             .comments
@@ -242,6 +267,7 @@ impl<'a> Reader<'a> {
             profile.dsos.intern(Dso { name, path: name, build_id: nothing, is_kernel: false });
         let function = profile.functions.intern(Function { dso, name });
         let mut reader = Self {
+            budget,
             tables,
             detail,
             unknown: profile.locations.intern(Location { function, offset: 0 }),
@@ -285,6 +311,7 @@ impl<'a> Reader<'a> {
             let offset = mapping.and_then(in_file).filter(|offset| {
                 self.detail.precision == Precision::Instruction && offset >> 48 == 0
             });
+            self.budget.spend(message.lines.len(), profile)?;
             if message.lines.is_empty() {
                 message.lines.push(proto::Line::default());
             }
@@ -333,6 +360,7 @@ impl<'a> Reader<'a> {
             .iter()
             .flat_map(|id| self.locations.get(id).map_or(unknown, |inlined| inlined));
         self.stack.splice(.., stack.copied().take(if self.detail.stacks { MAX_DEPTH } else { 1 }));
+        self.budget.spend(self.stack.len(), profile)?;
         let (&location, call_sites) = self.stack.split_first().unwrap_or((&self.unknown, &[]));
         let callers = call_sites.iter().rev().fold(Callers::NONE, |callers, &location| {
             profile.frames.intern(Frame { location, callers }).into()

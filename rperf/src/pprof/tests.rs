@@ -107,6 +107,22 @@ fn a_compression_bomb_is_refused() {
 }
 
 #[test]
+fn a_few_bytes_cannot_ask_for_millions_of_frames() {
+    let mut bytes = Vec::new();
+    encoding::message::encode(field::SAMPLE_TYPE, &proto::ValueType::default(), &mut bytes);
+    encoding::string::encode(field::STRING, &String::new(), &mut bytes);
+    let lines = vec![proto::Line::default(); 4000];
+    encoding::message::encode(
+        field::LOCATION,
+        &proto::Location { id: 1, lines, ..Default::default() },
+        &mut bytes,
+    );
+    let sample = proto::Sample { locations: vec![1], values: vec![1], labels: Vec::new() };
+    (0..40_000).for_each(|_| encoding::message::encode(field::SAMPLE, &sample, &mut bytes));
+    assert!(read_all(&gzip(&bytes)).unwrap_err().to_string().contains("far more stacks"));
+}
+
+#[test]
 fn a_go_profile_has_one_event_and_its_inlined_frames() {
     let mut bytes = Vec::new();
     let sample =

@@ -44,7 +44,8 @@ impl Layout {
         if self.arch.is_empty() {
             self.arch.clone_from(&other.arch);
         }
-        self.has_unchecked_stacks |= other.has_unchecked_stacks;
+        let is_mixed = !self.events.is_empty() && self.has_stacks != other.has_stacks;
+        self.has_unchecked_stacks |= other.has_unchecked_stacks || is_mixed;
         self.has_stacks |= other.has_stacks;
         let mut core_types = Vec::new();
         for core_type in &other.core_types {

@@ -16,6 +16,9 @@ crate::tests! {
     the_commands_status_is_passed_on,
     an_unwritable_path_fails_before_the_command_runs,
     an_interrupt_gives_a_whole_file,
+    a_command_cleans_up_after_ctrl_c_and_gives_its_status [Program("sh")],
+    a_hangup_is_ignored_under_nohup [Program("nohup")],
+    programs_that_vanish_keep_their_names_in_a_storm [Program("sh")],
     a_profile_can_be_piped [Program("sh")],
     empty_and_foreign_files_are_named,
     go_agrees_on_the_top_functions_and_sees_no_addresses [Program("go")],
@@ -111,6 +114,43 @@ fn an_interrupt_gives_a_whole_file() {
     recorder.signal(Signal::INT);
     recorder.finish().success();
     assert_eq!(faults(&file), 50);
+}
+
+fn a_command_cleans_up_after_ctrl_c_and_gives_its_status() {
+    for tool in ["record -o /dev/null", "stat"] {
+        let script =
+            "trap 'sleep .7; echo cleaned; exit 7' INT; echo ready; while :; do sleep .05; done";
+        let tool =
+            Process::spawn(command(&format!("{} {tool} -- sh -c", rperf_path())).arg(script));
+        tool.await_output(|output| output.stdout.contains("ready"));
+        tool.signal_group(Signal::INT);
+        let output = tool.finish();
+        assert!(output.stdout.contains("cleaned") && output.status == Some(7), "{output}");
+    }
+}
+
+fn a_hangup_is_ignored_under_nohup() {
+    let steps = workload("say=ready sleep=300 say=finished");
+    let recorder =
+        Process::start(&format!("nohup {} record -o /dev/null -- {steps}", rperf_path()));
+    recorder.await_output(|output| output.stdout.contains("ready"));
+    recorder.signal_group(Signal::HUP);
+    assert!(recorder.finish().success().stdout.contains("finished"));
+}
+
+fn programs_that_vanish_keep_their_names_in_a_storm() {
+    let scratch = Scratch::new();
+    let (program, copy) = (scratch.workload("kept"), scratch.path("gone"));
+    let storm = "for i in $(seq 300); do /bin/true; done";
+    let script = format!(
+        "{storm}; for i in $(seq 20); do cp {program} {copy}; {copy} workload spin=first:30; rm {copy}; done"
+    );
+    let profile = Profile::parse(
+        Process::spawn(top(&format!("--json {CLOCK} -- sh -c")).arg(script)).finish(),
+    );
+    let (named, all) =
+        (profile.sym("spin_first").samples(), profile.rows().with("dso", "gone").samples());
+    assert!(named > 0 && named * 10 >= all * 8, "{named} of {all}\n{profile}");
 }
 
 fn a_profile_can_be_piped() {

@@ -124,19 +124,29 @@ fn lay_out(sheet: Sheet, rows: &[&Row], width: usize) -> Vec<Slot> {
     slots.insert(after_share, (None, (width / 10).clamp(6, 20)));
     let used = |slots: &[Slot]| 1 + slots.iter().map(|(_, width)| width + GAP).sum::<usize>();
 
-    let names = slots.len() - first_name(&slots);
-    let needed = NAME_WIDTH + (names - 1) * (8 + GAP);
-    let dispensable: [fn(Option<Column>) -> bool; 6] = [
-        |column| column == Some(Column::Instructions),
-        |column| matches!(column, Some(Column::Split(_))),
-        |column| column == Some(Column::CpuTime),
+    let names = &slots[first_name(&slots)..];
+    let inner_names: usize =
+        names[..names.len() - 1].iter().map(|(_, width)| *width.min(&10) + GAP).sum();
+    let room = width.saturating_sub(inner_names + NAME_WIDTH);
+    // From the most to the least telling; each kind is shown whole, if there is still room for it.
+    let optional: [fn(Option<Column>) -> bool; 6] = [
         |column| column.is_none(),
-        |column| matches!(column, Some(Column::Ipc(_))),
         |column| matches!(column, Some(Column::Samples | Column::Period)),
+        |column| matches!(column, Some(Column::Ipc(_))),
+        |column| column == Some(Column::CpuTime),
+        |column| matches!(column, Some(Column::Split(_))),
+        |column| column == Some(Column::Instructions),
     ];
-    for is_dispensable in dispensable {
-        if used(&slots[..first_name(&slots)]) + needed > width {
-            slots.retain(|(column, _)| !is_dispensable(*column));
+    for (rank, is_of_kind) in optional.iter().enumerate() {
+        let is_undecided =
+            |column| optional[rank + 1..].iter().any(|is_of_kind| is_of_kind(column));
+        let so_far: Vec<Slot> = slots[..first_name(&slots)]
+            .iter()
+            .copied()
+            .filter(|(column, _)| !is_undecided(*column))
+            .collect();
+        if used(&so_far) > room {
+            slots.retain(|(column, _)| !is_of_kind(*column));
         }
     }
     // The last name takes what is left; the others share at most half of the room for names.
