@@ -52,6 +52,13 @@ pub struct Config {
     pub address_mask: u64,
     /// User space is woken by this many unfinished walks.
     pub misses_per_wake: u64,
+    /// See [`Flags::mask`](crate::branch::Flags::mask).
+    pub branch_flag_mask: u64,
+    /// The weights that the PMU fills in. It may leave old values in the others.
+    pub weight_mask: u64,
+    /// See [`Load::reduced`](crate::load::Load::reduced).
+    pub keep_weights: u64,
+    pub keep_data_addresses: u64,
     pub offsets: KernelOffsets,
 }
 
@@ -82,4 +89,9 @@ pub struct KernelOffsets {
     pub context_event: u64,
     pub event_parent: u64,
     pub event_id: u64,
+    pub context_data: u64,
+    pub data_flags: u64,
+    pub data_source: u64,
+    pub data_weight: u64,
+    pub data_address: u64,
 }

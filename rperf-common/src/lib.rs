@@ -6,10 +6,12 @@
 #![cfg_attr(not(test), no_std)]
 #![cfg_attr(target_arch = "bpf", feature(asm_experimental_arch))]
 
+pub mod branch;
 pub mod config;
 pub mod context;
 pub mod cpu_state;
 pub mod fold_log;
+pub mod load;
 pub mod shared_word;
 pub mod unwind;
 pub mod verifier;

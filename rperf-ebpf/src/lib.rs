@@ -12,7 +12,9 @@ macro_rules! config {
     };
 }
 
+mod branches;
 mod kernel;
+mod loads;
 mod maps;
 mod queries;
 mod registers;

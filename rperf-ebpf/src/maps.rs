@@ -17,7 +17,7 @@ pub static REGIONS: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 pub static DOORBELL: RingBuf = RingBuf::with_byte_size(4096, 0);
 
-/// For each CPU in use, a `Scratch`.
+/// For each CPU in use, a `Scratch` or a branch stack.
 #[map]
 pub static SCRATCH: Array<u64> = Array::with_max_entries(1, 0);
 

@@ -69,22 +69,50 @@ pub fn sample(
     identity.side_band_position = side_band_position as u32;
     let has_unread_side_band = side_band_position != state.side_band_read.get();
     let now = clock();
-    let log_words = config!(log_words) as usize;
-    let half = size_of::<CpuState>() / 8 + state.enter() * (HEAD_WORDS + log_words);
-    // SAFETY: the loader sized the region for two such halves. This one is ours until `leave`:
-    // user space keeps out, and the kernel never nests perf_event programs on a CPU.
-    let mut log = unsafe {
-        Log {
-            head: &mut *region.add(half).cast(),
-            words: core::slice::from_raw_parts_mut(region.add(half + HEAD_WORDS), log_words),
-        }
-    };
+    // SAFETY: `region` is this CPU's, and the kernel never nests perf_event programs on a CPU.
+    let mut log = unsafe { enter(region, state) };
     let period = registers::period(context);
     let sample =
         Sample { context, state, slot, thread: ContextRef(0), period, has_unread_side_band };
     count(sample, task, &identity, now, &mut log, fold);
     state.leave(config!(arch) == Arch::X86_64 as u64);
     0
+}
+
+/// Like [`sample`], for a twin: a program that user space runs, with made-up samples of its own.
+#[inline(always)]
+pub fn rehearse(fold: impl FnOnce(ContextRef, &mut Log) -> Option<()>) -> u32 {
+    let (now, task) = (clock(), Task::current());
+    let Some(region) = REGIONS.get_ptr_mut(0) else { return 0 };
+    // SAFETY: a region starts with a `CpuState`, which is all atomics.
+    let state = unsafe { &*region.cast::<CpuState>() };
+    // SAFETY: a twin has maps of its own, and one thread runs it.
+    let mut log = unsafe { enter(region, state) };
+    log.head.tallies[0].runs += 1;
+    let thread = log.enter(&task.identity(0), now, || task.ids());
+    if thread.and_then(|thread| fold(thread, &mut log)).is_none() {
+        log.head.tallies[0].lost += 1;
+    }
+    log.head.run_nanoseconds += clock() - now;
+    state.leave(config!(arch) == Arch::X86_64 as u64);
+    0
+}
+
+/// The active half of a region, which user space keeps out of until [`CpuState::leave`].
+///
+/// # Safety
+/// `state` must be that of `region`, and no other program may be in the region.
+#[inline(always)]
+unsafe fn enter<'a>(region: *mut u64, state: &CpuState) -> Log<'a> {
+    let log_words = config!(log_words) as usize;
+    let half = size_of::<CpuState>() / 8 + state.enter() * (HEAD_WORDS + log_words);
+    // SAFETY: the loader sized the region for two such halves.
+    unsafe {
+        Log {
+            head: &mut *region.add(half).cast(),
+            words: core::slice::from_raw_parts_mut(region.add(half + HEAD_WORDS), log_words),
+        }
+    }
 }
 
 #[inline(always)]

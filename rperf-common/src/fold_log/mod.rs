@@ -5,6 +5,7 @@
 //!
 //! A record is a tag word, then the values that its [`Kind`] sums, then its key.
 
+mod branches;
 mod stack;
 
 use bytemuck::{Pod, Zeroable};
@@ -33,6 +34,12 @@ pub enum Kind {
     Address,
     /// See [`Stack`].
     Stack,
+    /// Key: a branch's [`Entry`](crate::branch::Entry).
+    Branch,
+    /// Values: the [`COUNTERS`](crate::branch::COUNTERS), of 32 bits each. The key means nothing.
+    BranchCounts,
+    /// Values: the period and the latency. Key: a [`Load`](crate::load::Load).
+    Load,
 }
 
 impl Kind {
@@ -41,12 +48,16 @@ impl Kind {
         match self {
             Self::Context => PRESENCE_WORDS,
             Self::Address => 1,
-            Self::Stack => 2,
+            Self::Stack | Self::Load => 2,
+            Self::Branch => 0,
+            Self::BranchCounts => crate::branch::COUNTERS / 2,
         }
     }
 
     fn from_bits(bits: u64) -> Option<Self> {
-        [Self::Context, Self::Address, Self::Stack].get(bits as usize).copied()
+        [Self::Context, Self::Address, Self::Stack, Self::Branch, Self::BranchCounts, Self::Load]
+            .get(bits as usize)
+            .copied()
     }
 }
 

@@ -1,17 +1,16 @@
 //! `rperf doctor`: what works on this machine, and the cause and remedy of what does not.
 
 use std::io::{self, Write};
-use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use rustix::thread::CapabilitySet;
 
+use super::self_test;
 use crate::collect::explain::{self, has_capability};
-use crate::collect::{Collector, KernelNames, Plan, Scope, Target, cgroups, procfs};
+use crate::collect::{KernelNames, Payload, cgroups, procfs};
 use crate::machine::Machine;
 use crate::output::names::printable;
-use crate::profile::{Detail, Profile};
-use crate::sys::process;
+use crate::profile::Profile;
 
 const OLDEST_KERNEL: (u32, u32) = (6, 1);
 
@@ -28,6 +27,10 @@ pub async fn run() -> Result<u8> {
     };
     let extras = [
         ("Hardware events", hardware_events(&machine)),
+        ("Branches", self_test::branches(&machine)),
+        ("Branch sampler", self_test::branch_sampler()),
+        ("Memory latency", self_test::loads(&machine)),
+        ("Memory sampler", self_test::load_sampler(&machine)),
         ("Core types", Ok(core_types(&machine))),
         ("Sample rate", sample_rate()),
         ("Kernel names", kernel_names()),
@@ -98,22 +101,7 @@ fn privileges() -> Result<String> {
 
 /// Samples rperf's own thread while it works.
 fn profile_self(machine: &Machine, event: &str) -> Result<Profile> {
-    let scope = Scope::Tasks { pids: Vec::new(), tids: vec![std::process::id()] };
-    let events = machine.events(&[event.to_owned()])?;
-    let target = Target { scope, ..Target::default() };
-    let (mut collector, mut profile) = Collector::start(Plan {
-        machine: machine.clone(),
-        events,
-        rate: None,
-        unwinding: None,
-        target,
-        detail: Detail::EVERYTHING,
-    })?;
-    let end = process::cpu_time() + Duration::from_millis(50);
-    while process::cpu_time() < end {
-        std::hint::black_box((0..10_000u64).map(std::hint::black_box).sum::<u64>());
-    }
-    collector.stop(&mut profile)?;
+    let profile = self_test::sample_self(machine, &[event.to_owned()], Payload::Nothing)?;
     ensure!(
         profile.samples().len() > 0,
         "{event} opens but gives no samples; a hypervisor may hide its interrupts"

@@ -8,6 +8,7 @@ mod parse;
 mod record;
 mod report;
 mod sampling_args;
+mod self_test;
 mod signals;
 mod stat;
 mod target_args;

@@ -9,7 +9,7 @@ use super::record::ProfileFile;
 use crate::output::file::Destination;
 use crate::output::names::printable;
 use crate::output::{flame_graph, folded, json, text};
-use crate::profile::{Detail, Overhead, Precision, Profile};
+use crate::profile::{Detail, Overhead, Precision, Profile, Unit};
 use crate::view::flame::Flame;
 use crate::view::{Options, keys};
 
@@ -59,10 +59,13 @@ impl OutputArgs {
     /// What a source must keep for the chosen outputs.
     pub fn detail(&self, options: &Options) -> Detail {
         if self.is_interactive() || self.pprof.is_some() {
-            return Detail::EVERYTHING;
+            let mut detail = Detail::EVERYTHING;
+            detail.extras.data_addresses = options.detail().extras.data_addresses;
+            return detail;
         }
         let mut detail = options.detail();
-        let shows_graphs = options.call_graph.is_some() && !self.json;
+        let shows_graphs =
+            options.call_graph.is_some() && !self.json && options.unit == Unit::Samples;
         if self.folded || self.flamegraph.is_some() || shows_graphs {
             detail.precision = detail.precision.max(Precision::Function);
             detail.stacks = true;

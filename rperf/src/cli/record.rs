@@ -24,6 +24,9 @@ pub struct Args {
     /// Print nothing but errors
     #[arg(short, long)]
     quiet: bool,
+    /// With --mem-mode, keep the address that each load read
+    #[arg(short, long, requires = "mem_mode")]
+    data: bool,
     #[command(flatten)]
     sampling: SamplingArgs,
     #[command(flatten)]
@@ -37,6 +40,7 @@ pub async fn run(args: Args) -> Result<u8> {
         }
     };
     let mut plan = args.sampling.plan(|machine| args.target.target(machine), Detail::EVERYTHING)?;
+    plan.detail.extras.data_addresses = args.data;
     let file = ProfileFile::check(&args.output)?;
     if let Some(command) = plan.target.command.as_mut().filter(|_| args.output == Path::new("-")) {
         command.stdout(std::io::stderr());

@@ -2,15 +2,16 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::input_args::{self, InputArgs};
 use super::output_args::OutputArgs;
 use super::record::save_here;
 use super::signals::Interrupts;
 use super::view_args::{self, ViewArgs, warn_if_nothing_to_merge};
+use crate::profile::Unit;
 use crate::tui;
-use crate::view::keys;
+use crate::view::{Options, branch_keys, keys, load_keys};
 
 #[derive(clap::Args)]
 // In `top`, these letters mean other things.
@@ -29,6 +30,15 @@ pub struct Args {
     /// As in perf, read a file whoever owns it; rperf always does
     #[arg(short, long, hide = true)]
     force: bool,
+    /// Show the branches of branch stacks (the default for a file that has them)
+    #[arg(short, long, group = "unit")]
+    branch_stack: bool,
+    /// Show the samples themselves, even if they have branch stacks
+    #[arg(long, conflicts_with = "branch_stack")]
+    no_branch_stack: bool,
+    /// Show memory accesses, weighted by their latency
+    #[arg(long, group = "unit")]
+    mem_mode: bool,
     #[command(flatten)]
     input: InputArgs,
     #[command(flatten)]
@@ -37,19 +47,55 @@ pub struct Args {
     output: OutputArgs,
 }
 
+impl Args {
+    /// `None` leaves it to the file.
+    fn unit(&self) -> Result<Option<Unit>> {
+        Ok(match (self.branch_stack, self.mem_mode, self.no_branch_stack) {
+            (true, ..) => Some(Unit::Branches),
+            (_, true, _) => Some(Unit::Loads),
+            (.., true) => Some(Unit::Samples),
+            _ => self.view.implied_unit()?,
+        })
+    }
+
+    fn options(&self, unit: Unit) -> Result<Options> {
+        let mut options = match unit {
+            Unit::Samples => self.view.options(unit, &[&keys::COMM, &keys::DSO, &keys::SYMBOL])?,
+            Unit::Branches => self.view.options(unit, &branch_keys::REPORT_ORDER)?,
+            Unit::Loads => self.view.options(unit, &load_keys::REPORT_ORDER)?,
+        };
+        if let Some(form) = &self.call_graph {
+            options.call_graph = view_args::call_graph(form)?;
+        }
+        Ok(options)
+    }
+}
+
 pub fn run(mut args: Args) -> Result<u8> {
-    let mut options = args.view.options(&[&keys::COMM, &keys::DSO, &keys::SYMBOL])?;
     // In `report -g FILE`, the file is not the flag's value.
     let is_file = |form: &mut String| {
         view_args::call_graph(form).is_err() && std::path::Path::new(form).exists()
     };
     args.paths.extend(args.call_graph.take_if(is_file).map(PathBuf::from));
-    if let Some(form) = &args.call_graph {
-        options.call_graph = view_args::call_graph(form)?;
+    let unit = args.unit()?;
+    let mut detail = args.output.detail(&args.options(unit.unwrap_or_default())?);
+    if unit.is_none() {
+        detail.extras.branches = true;
+        detail.extras.cycles |= args.options(Unit::Branches)?.detail().extras.cycles;
     }
     args.output.check()?;
-    let paths = input_args::or_default([args.inputs, args.paths].concat())?;
-    let mut profile = args.input.load(&paths, args.output.detail(&options))?;
+    let paths = input_args::or_default([&args.inputs[..], &args.paths].concat())?;
+    let mut profile = args.input.load(&paths, detail)?;
+    let unit = unit.or(profile.layout.has_branches.then_some(Unit::Branches)).unwrap_or_default();
+    ensure!(
+        profile.layout.has(unit),
+        match unit {
+            Unit::Branches => "the profile has no branch stacks; record with -b",
+            _ => "the profile has no memory accesses; record with --mem-mode, or `perf mem record`",
+        }
+    );
+    let mut options = args.options(unit)?;
+    view_args::fit_to_architecture(&mut options, &profile);
     warn_if_nothing_to_merge(&options, &profile);
     args.output.write_files(&profile, &options)?;
     let subject = input_args::describe(&paths);

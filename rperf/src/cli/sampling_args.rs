@@ -4,7 +4,7 @@ use anyhow::Result;
 use rperf_common::unwind::Method;
 
 use super::parse;
-use crate::collect::{Plan, Target, explain};
+use crate::collect::{BranchFilter, Payload, Plan, Target, explain};
 use crate::machine::{CoreType, Machine, Rate};
 use crate::profile::Detail;
 
@@ -26,6 +26,15 @@ pub struct SamplingArgs {
     /// How to find callers: `dwarf`, by unwind data (as -g does), or `fp`, by frame pointers alone
     #[arg(long, value_name = "METHOD", value_parser = unwinding)]
     call_graph: Option<Method>,
+    /// Count the branches that led to each sample, by type
+    #[arg(short, long, conflicts_with_all = ["stacks", "call_graph"])]
+    branch_any: bool,
+    /// Like -b, for only some branches: any_call, any_ret, ind_call, ind_jmp, call, cond, u, k...
+    #[arg(short = 'j', long, value_name = "FILTER,...", conflicts_with_all = ["stacks", "call_graph"])]
+    branch_filter: Option<BranchFilter>,
+    /// Sample memory loads, with their latency and where they were served
+    #[arg(long, conflicts_with_all = ["stacks", "call_graph", "branch_any", "branch_filter"])]
+    mem_mode: bool,
     #[command(flatten)]
     core_types: CoreTypeArgs,
 }
@@ -71,6 +80,14 @@ fn unwinding(text: &str) -> Result<Method> {
 }
 
 impl SamplingArgs {
+    pub fn payload(&self) -> Payload {
+        match self.branch_filter.or(self.branch_any.then_some(BranchFilter::ANY)) {
+            Some(filter) => Payload::Branches(filter),
+            None if self.mem_mode => Payload::Load,
+            None => Payload::Nothing,
+        }
+    }
+
     pub fn has_stacks(&self) -> bool {
         self.stacks || self.call_graph.is_some()
     }
@@ -89,6 +106,7 @@ impl SamplingArgs {
             },
             rate: self.count.map(Rate::Period).or(self.frequency.map(Rate::Frequency)),
             unwinding: self.call_graph.or(self.stacks.then_some(Method::Rules)),
+            payload: self.payload(),
             target: target(&machine)?,
             machine,
             detail,

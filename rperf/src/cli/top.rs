@@ -12,7 +12,7 @@ use super::record::save_here;
 use super::sampling_args::SamplingArgs;
 use super::signals::Interrupts;
 use super::target_args::TargetArgs;
-use super::view_args::{ViewArgs, warn_if_nothing_to_merge};
+use super::view_args::{ViewArgs, fit_to_architecture, warn_if_nothing_to_merge};
 use super::{parse, warn};
 use crate::collect::Collector;
 use crate::profile::{Overhead, Profile};
@@ -49,7 +49,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<u8> {
-    let mut options = args.view.options(&[&keys::DSO, &keys::SYMBOL])?;
+    let unit = args.sampling.payload().unit();
+    let mut options = args.view.options(unit, keys::live_order(unit))?;
     options.filter.hide_kernel = args.hide_kernel_symbols;
     options.filter.hide_user = args.hide_user_symbols;
     options.call_graph.take_if(|_| !args.sampling.has_stacks());
@@ -65,6 +66,7 @@ pub async fn run(args: Args) -> Result<u8> {
     }
     let mut interrupts = Interrupts::listen()?;
     let (mut collector, mut profile) = Collector::start(plan)?;
+    fit_to_architecture(&mut options, &profile);
     warn_if_nothing_to_merge(&options, &profile);
 
     let shown = if is_interactive {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::parse;
-use crate::profile::Profile;
+use crate::profile::{Profile, Unit};
 use crate::usage;
 use crate::view::{self, CallGraph, Condition, Filter, Key, Options, Order, keys};
 
@@ -61,25 +61,37 @@ pub struct ViewArgs {
 fn sort_help() -> String {
     format!(
         "Group rows by these keys: {}",
-        keys::ALL.iter().map(|key| key.name).collect::<Vec<_>>().join(", ")
+        keys::of_every_unit().map(|key| key.name).collect::<Vec<_>>().join(", ")
     )
 }
 
 impl ViewArgs {
-    pub fn options(&self, default_keys: &[Key]) -> Result<Options> {
+    /// The sort keys as they were named.
+    fn named_keys(&self) -> Result<Vec<Key>> {
+        let names = self.sort.iter().flat_map(|list| list.split([',', ' ', '+']));
+        // Rows are always ranked by overhead.
+        names
+            .filter(|name| !name.is_empty() && !name.eq_ignore_ascii_case("overhead"))
+            .map(keys::parse)
+            .collect()
+    }
+
+    /// The unit that the sort keys call for, if they call for one.
+    pub fn implied_unit(&self) -> Result<Option<Unit>> {
+        Ok(self.named_keys()?.iter().map(|key| key.unit()).find(|&unit| unit != Unit::Samples))
+    }
+
+    pub fn options(&self, unit: Unit, default_keys: &[Key]) -> Result<Options> {
         let mut sort_keys = Vec::new();
         // perf reads a leading plus as "the usual keys, and these".
         if self.sort.first().is_some_and(|list| list.starts_with('+')) {
             sort_keys.extend(default_keys);
         }
-        for name in self
-            .sort
-            .iter()
-            .flat_map(|list| list.split([',', ' ', '+']))
-            // Rows are always ranked by overhead.
-            .filter(|name| !name.is_empty() && !name.eq_ignore_ascii_case("overhead"))
-        {
-            let key = keys::parse(name)?;
+        for key in self.named_keys()? {
+            if ![Unit::Samples, unit].contains(&key.unit()) {
+                let flag = if key.unit() == Unit::Branches { "-b" } else { "--mem-mode" };
+                return Err(usage!("the sort key {} needs {flag}", key.name));
+            }
             sort_keys.extend((!sort_keys.contains(&key)).then_some(key));
         }
         let lists =
@@ -90,6 +102,7 @@ impl ViewArgs {
             values: parse::items(lists).map(str::to_owned).collect(),
         });
         Ok(Options {
+            unit,
             keys: if sort_keys.is_empty() { default_keys.to_vec() } else { sort_keys },
             filter: Filter { conditions: conditions.collect(), ..Filter::default() },
             merge: self.hybrid_merge,
@@ -129,6 +142,14 @@ pub fn call_graph(text: &str) -> Result<Option<CallGraph>> {
         }
     }
     Ok(Some(graph))
+}
+
+/// Leaves out the sort keys that mean nothing on the profile's architecture.
+pub fn fit_to_architecture(options: &mut Options, profile: &Profile) {
+    options.keys.retain(|key| key.header_on(&profile.layout.arch).is_some());
+    if options.keys.is_empty() {
+        options.keys.push(&keys::SYMBOL);
+    }
 }
 
 pub fn warn_if_nothing_to_merge(options: &Options, profile: &Profile) {

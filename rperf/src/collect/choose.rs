@@ -4,10 +4,10 @@ use anyhow::Result;
 use rperf_common::config::MAX_EVENTS;
 
 use super::explain;
-use super::plan::{Plan, Scope};
-use crate::machine::{Encoding, Event, Machine, Rate};
+use super::plan::{Payload, Plan, Scope};
+use crate::machine::{Encoding, Event, Machine, Modifiers, Rate};
 use crate::profile::Layout;
-use crate::sys::perf::{self, Attr, PerfEvent, Subject};
+use crate::sys::perf::{self, Attr, PerfEvent, Subject, abi};
 use crate::usage;
 
 const DEFAULT_HERTZ: u64 = 4000;
@@ -19,6 +19,8 @@ pub struct Chosen {
     pub event: Event,
     pub rate: Rate,
     pub attrs: Vec<Attr>,
+    /// For each encoding, an event that is opened only to lead it.
+    pub leaders: Vec<Option<Attr>>,
 }
 
 pub fn choose(plan: &Plan, notes: &mut Vec<String>) -> Result<Vec<Chosen>> {
@@ -43,6 +45,14 @@ pub fn choose(plan: &Plan, notes: &mut Vec<String>) -> Result<Vec<Chosen>> {
         return with_rate(plan.events.clone(), DEFAULT_HERTZ, notes);
     }
     let named = |names: &str| plan.machine.events(&[names.to_owned()]);
+    match plan.payload {
+        Payload::Nothing => {}
+        Payload::Load => return with_rate(plan.machine.load_events()?, DEFAULT_HERTZ, notes),
+        Payload::Branches(filter) if !plan.machine.has_core_pmu() => {
+            return Err(filter.refusal(&plan.machine, "cycles", false));
+        }
+        Payload::Branches(_) => return with_rate(named("cycles")?, DEFAULT_HERTZ, notes),
+    }
     // Cycles alone cannot tell a slow loop from a loop on a slow core.
     let (names, hertz) = if plan.machine.core_types.len() > 1 {
         ("cycles,instructions", DEFAULT_HERTZ / 2)
@@ -79,11 +89,20 @@ fn allowed_rate(event: &Event, rate: Rate, notes: &mut Vec<String>) -> Rate {
 
 /// Keeps the encodings that the kernel accepts: a generic event can be missing on one core type.
 fn try_encodings(mut event: Event, rate: Rate, plan: &Plan) -> Result<Chosen> {
-    let (mut attrs, mut refusal) = (Vec::new(), None);
+    let filter = if let Payload::Branches(filter) = plan.payload { Some(filter) } else { None };
+    if let Some(filter) = filter.filter(|_| event.is_software) {
+        return Err(filter.refusal(&plan.machine, &event.name, true));
+    }
+    let (mut attrs, mut leaders, mut refusal) = (Vec::new(), Vec::new(), None);
     for encoding in std::mem::take(&mut event.encodings) {
-        match accepted_attr(&event, &encoding, rate, plan) {
+        let needs_leader = plan.payload == Payload::Load && event.group.is_none();
+        let leader = needs_leader.then(|| plan.machine.auxiliary_leader(&encoding)).flatten();
+        let modifiers = Modifiers { max_precise: false, precise: 0, ..event.modifiers };
+        let leader = leader.map(|leader| perf::attr(&leader, &modifiers));
+        match accepted_attr(&event, &encoding, leader, rate, plan) {
             Ok(attr) => {
                 attrs.push(attr);
+                leaders.push(leader);
                 event.encodings.push(encoding);
             }
             Err(error) if explain::is_unsupported(&error) => refusal = Some(error),
@@ -91,14 +110,18 @@ fn try_encodings(mut event: Event, rate: Rate, plan: &Plan) -> Result<Chosen> {
         }
     }
     match refusal {
-        Some(error) if attrs.is_empty() => Err(explain::event(&event.name, &error)),
-        _ => Ok(Chosen { event, rate, attrs }),
+        Some(error) if attrs.is_empty() => Err(match filter {
+            Some(filter) => filter.refusal(&plan.machine, &event.name, false),
+            None => explain::event(&event.name, &error),
+        }),
+        _ => Ok(Chosen { event, rate, attrs, leaders }),
     }
 }
 
 fn accepted_attr(
     event: &Event,
     encoding: &Encoding,
+    leader: Option<Attr>,
     rate: Rate,
     plan: &Plan,
 ) -> std::io::Result<Attr> {
@@ -116,6 +139,17 @@ fn accepted_attr(
         // Without this, a program that asks for the kernel's stack cannot attach to a precise event.
         attr.sample_type |= u64::from(perf::abi::PERF_SAMPLE_CALLCHAIN);
     }
+    let with_types = u64::from(abi::PERF_SAMPLE_BRANCH_TYPE_SAVE);
+    attr.sample_type |= u64::from(match plan.payload {
+        Payload::Nothing => 0,
+        Payload::Branches(filter) => {
+            attr.branch_sample_type = filter.0 | with_types;
+            abi::PERF_SAMPLE_BRANCH_STACK
+        }
+        Payload::Load => {
+            abi::PERF_SAMPLE_DATA_SRC | abi::PERF_SAMPLE_WEIGHT_STRUCT | abi::PERF_SAMPLE_ADDR
+        }
+    });
     let cpu = plan
         .machine
         .online
@@ -126,10 +160,15 @@ fn accepted_attr(
     }
     let follows_tasks = matches!(plan.target.scope, Scope::Command | Scope::Tasks { .. });
     let subject = if follows_tasks { Subject::Thread(0) } else { Subject::Everyone };
+    let leader = leader.map(|leader| PerfEvent::open(&leader, subject, cpu, None)).transpose()?;
     loop {
-        match PerfEvent::open(&attr, subject, cpu, None) {
+        match PerfEvent::open(&attr, subject, cpu, leader.as_ref()) {
             Err(_) if event.modifiers.max_precise && attr.precise_ip() > 0 => {
                 attr.set_precise_ip(attr.precise_ip() - 1)
+            }
+            // POWER and AMD's BRS refuse to tell types.
+            Err(_) if attr.branch_sample_type & with_types != 0 => {
+                attr.branch_sample_type ^= with_types
             }
             result => return result.map(|_| attr),
         }

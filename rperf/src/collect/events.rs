@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashSet};
 use super::choose::Chosen;
 use super::explain;
 use crate::machine::{CpuSet, Machine};
-use crate::sys::perf::{PerfEvent, Subject};
+use crate::sys::perf::{Attr, PerfEvent, Subject};
 
 /// How far an event reaches beyond the thread that it is opened on.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,6 +22,8 @@ pub enum Reach {
 
 struct Open {
     handle: PerfEvent,
+    /// An event that is open only to lead this one.
+    auxiliary: Option<PerfEvent>,
     event: usize,
     is_clock: bool,
     /// `None` if it follows a thread across core types.
@@ -77,10 +79,8 @@ impl Events {
         let mut leaders = HashMap::default();
         let tid = if let Subject::Thread(tid) = subject { Some(tid) } else { None };
         for (index, chosen) in self.chosen.iter().enumerate() {
-            for (encoding, attr) in chosen.event.encodings.iter().zip(&chosen.attrs) {
-                let mut attr = *attr;
-                attr.set_inherit((reach != Reach::Alone).into());
-                attr.set_enable_on_exec((reach == Reach::Command).into());
+            let attrs = chosen.attrs.iter().zip(&chosen.leaders);
+            for (encoding, (attr, auxiliary)) in chosen.event.encodings.iter().zip(attrs) {
                 let allowed = self.only_cpus.as_ref().unwrap_or(&machine.online);
                 let cpus = encoding
                     .cpus
@@ -95,10 +95,18 @@ impl Events {
                     let leader = group
                         .and_then(|group| leaders.get(&group))
                         .map(|&at: &usize| &self.open[at].handle);
-                    let opened = PerfEvent::open(&attr, subject, cpu, leader).and_then(|handle| {
-                        handle.set_program(self.programs[index].as_fd()).map(|()| handle)
+                    let open = |mut attr: Attr, leader: Option<&PerfEvent>| {
+                        attr.set_inherit((reach != Reach::Alone).into());
+                        attr.set_enable_on_exec((reach == Reach::Command).into());
+                        PerfEvent::open(&attr, subject, cpu, leader)
+                    };
+                    let auxiliary = auxiliary.map(|attr| open(attr, None)).transpose();
+                    let opened = auxiliary.and_then(|auxiliary| {
+                        let handle = open(*attr, auxiliary.as_ref().or(leader))?;
+                        handle.set_program(self.programs[index].as_fd())?;
+                        Ok((handle, auxiliary))
                     });
-                    let handle = match opened {
+                    let (handle, auxiliary) = match opened {
                         Err(error) if has_gone(&error, cpu) => continue,
                         opened => {
                             opened.map_err(|error| explain::event(&chosen.event.name, &error))?
@@ -111,19 +119,33 @@ impl Events {
                     );
                     let core_type = cpu.map(|cpu| machine.core_type_of(cpu));
                     let is_clock = chosen.event.is_clock;
-                    self.open.push(Open { handle, event: index, is_clock, core_type, tid });
+                    self.open.push(Open {
+                        handle,
+                        auxiliary,
+                        event: index,
+                        is_clock,
+                        core_type,
+                        tid,
+                    });
                 }
             }
         }
         if reach != Reach::Command {
-            self.open[first..].iter().try_for_each(|open| open.handle.enable())?;
+            let mut handles = self.open[first..]
+                .iter()
+                .flat_map(|open| [&open.handle].into_iter().chain(&open.auxiliary));
+            handles.try_for_each(PerfEvent::enable)?;
         }
         Ok(())
     }
 
     /// How many descriptors each attached thread takes.
     pub fn descriptors_each(&self) -> usize {
-        let encodings: usize = self.chosen.iter().map(|chosen| chosen.attrs.len()).sum();
+        let encodings: usize = self
+            .chosen
+            .iter()
+            .map(|chosen| chosen.attrs.len() + chosen.leaders.iter().flatten().count())
+            .sum();
         encodings * self.only_cpus.as_ref().map_or(1, CpuSet::len)
     }
 

@@ -1,12 +1,14 @@
 //! The live source: perf events, their BPF programs, and the drain that fills a [`Profile`].
 
 mod attach;
+mod branch_filter;
 mod btf;
 pub mod cgroups;
 mod choose;
 mod drain;
 mod events;
 pub mod explain;
+mod extras;
 mod files;
 mod hotplug;
 mod locator;
@@ -21,6 +23,7 @@ mod rule_feed;
 mod side_band;
 mod stacks;
 mod tracker;
+mod twin;
 mod unsampled;
 pub mod watch;
 
@@ -35,21 +38,23 @@ use rperf_common::unwind::Method;
 use tokio::io::unix::AsyncFd;
 
 use self::attach::Attacher;
+pub use self::branch_filter::BranchFilter;
 use self::events::{Events, Reach};
 use self::hotplug::Announcements;
 use self::locator::Locator;
 use self::pacing::Pacing;
-pub use self::plan::{Plan, Scope, Target};
+pub use self::plan::{Payload, Plan, Scope, Target};
 use self::programs::Logs;
 pub use self::queries::KernelNames;
 use self::reader::Reader;
 use self::side_band::SideBand;
 use self::tracker::Tracker;
+pub use self::twin::Twin;
 use self::unsampled::Unsampled;
 use self::watch::Watch;
 use crate::machine::Rate;
 use crate::normalise::{Code, CodeInfo, KERNEL};
-use crate::profile::{Overhead, Profile};
+use crate::profile::{Overhead, Profile, Unit};
 use crate::sys::doorbell::Doorbell;
 use crate::sys::perf::Subject;
 use crate::sys::{alarm, process};
@@ -91,6 +96,8 @@ impl Collector {
         let mut profile = Profile::new(choose::layout(&plan.machine, &chosen));
         profile.layout.has_stacks = plan.unwinding.is_some();
         profile.layout.has_unchecked_stacks = plan.unwinding == Some(Method::KernelHelper);
+        profile.layout.has_branches = plan.payload.unit() == Unit::Branches;
+        profile.layout.has_loads = plan.payload.unit() == Unit::Loads;
         notes.iter().for_each(|note| profile.note(note));
 
         let folders =

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use rperf_common::unwind::Method;
 
+use super::BranchFilter;
 use crate::machine::{CpuSet, Event, Machine, Rate};
-use crate::profile::Detail;
+use crate::profile::{Detail, Unit};
 
 #[derive(Clone)]
 pub struct Plan {
@@ -17,8 +18,27 @@ pub struct Plan {
     pub rate: Option<Rate>,
     /// How to find callers, if they are wanted.
     pub unwinding: Option<Method>,
+    pub payload: Payload,
     pub target: Target,
     pub detail: Detail,
+}
+
+/// What each sample brings besides its address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Payload {
+    Nothing,
+    Branches(BranchFilter),
+    Load,
+}
+
+impl Payload {
+    pub fn unit(self) -> Unit {
+        match self {
+            Self::Nothing => Unit::Samples,
+            Self::Branches(_) => Unit::Branches,
+            Self::Load => Unit::Loads,
+        }
+    }
 }
 
 #[derive(Default)]

@@ -88,9 +88,16 @@ pub fn with_descendants(pids: &[u32]) -> Vec<u32> {
 
 /// The executable mappings of a thread's process; none if it has gone.
 pub fn mappings(tid: u32, now: u64) -> Vec<Mapping> {
-    let maps =
-        is_ours().then(|| fs::read(format!("/proc/{tid}/maps")).ok()).flatten().unwrap_or_default();
-    parse_mappings(&maps, now).collect()
+    parse_mappings(&maps(tid), now).collect()
+}
+
+/// Those of data too.
+pub fn all_mappings(tid: u32) -> Vec<Mapping> {
+    maps(tid).split(|&byte| byte == b'\n').filter_map(|line| parse_line(line, "", 0)).collect()
+}
+
+fn maps(tid: u32) -> Vec<u8> {
+    is_ours().then(|| fs::read(format!("/proc/{tid}/maps")).ok()).flatten().unwrap_or_default()
 }
 
 pub fn parse_mappings(maps: &[u8], now: u64) -> impl Iterator<Item = Mapping> {
@@ -98,10 +105,14 @@ pub fn parse_mappings(maps: &[u8], now: u64) -> impl Iterator<Item = Mapping> {
 }
 
 fn parse_mapping(line: &[u8], now: u64) -> Option<Mapping> {
+    parse_line(line, "x", now)
+}
+
+fn parse_line(line: &[u8], permission: &str, now: u64) -> Option<Mapping> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut next = || str::from_utf8(fields.next()?).ok();
     let (range, permissions) = (next()?, next()?);
-    if !permissions.contains('x') {
+    if !permissions.contains(permission) {
         return None;
     }
     let hex = |text| u64::from_str_radix(text, 16).ok();

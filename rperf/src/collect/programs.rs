@@ -4,6 +4,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::rc::Rc;
 
 use anyhow::{Result, bail};
+use rperf_common::branch::{Entry, Flags, MAX_ENTRIES};
 use rperf_common::config::{ANY_UID, Arch, Config, KernelOffsets};
 use rperf_common::fold_log::{MAX_LOG_WORDS, MAX_RECORD_WORDS, STACK_RECORD_WORDS};
 use rperf_common::unwind::cache::RuleCache;
@@ -12,7 +13,7 @@ use rperf_common::unwind::{Method, Scratch};
 use super::btf::Btf;
 use super::choose::Chosen;
 use super::object::{BpfObject, MapSize};
-use super::plan::{Plan, Scope};
+use super::plan::{Payload, Plan, Scope};
 use super::queries::{KernelNames, Peek};
 use super::reader::Place;
 use super::rule_feed::RuleFeed;
@@ -20,6 +21,7 @@ use super::side_band::SideBand;
 use super::stacks::{Stacks, own_target};
 use crate::machine::Rate;
 use crate::normalise::{Code, CodeInfo, KERNEL};
+use crate::profile::Extras;
 use crate::sys::doorbell::Doorbell;
 use crate::sys::regions::{self, Regions, SharedRules};
 use crate::usage;
@@ -27,7 +29,7 @@ use crate::usage;
 /// With its index and the side-band ring, two such halves stay under 256 KiB a CPU.
 const LOG_BYTES: usize = 81 * 1024;
 /// With the walker's memory too, these stay under 1 MiB a CPU.
-const LARGE_LOG_BYTES: usize = 440 * 1024;
+pub const LARGE_LOG_BYTES: usize = 440 * 1024;
 
 /// The memory that the programs write to.
 pub struct Logs {
@@ -59,7 +61,8 @@ pub fn load(plan: &Plan, events: &[Chosen], side_band: &SideBand) -> Result<Load
     let cpus = plan.target.cpus.as_ref().unwrap_or(&machine.online);
     let places: Vec<Place> =
         cpus.iter().map(|cpu| Place { cpu, core_type: machine.core_type_of(cpu) }).collect();
-    let log_words = log_words(plan.unwinding.is_some())?;
+    let has_branches = matches!(plan.payload, Payload::Branches(_));
+    let log_words = log_words(plan.unwinding.is_some() || has_branches)?;
     let uses_rules = plan.unwinding == Some(Method::Rules);
     let cpu_ids = cpus.iter().last().map_or(1, |last| last as usize + 1);
     let object = BpfObject::open(&[
@@ -72,7 +75,13 @@ pub fn load(plan: &Plan, events: &[Chosen], side_band: &SideBand) -> Result<Load
         MapSize {
             name: "SCRATCH",
             entries: places.len(),
-            value_bytes: if plan.unwinding.is_some() { size_of::<Scratch>() } else { 8 },
+            value_bytes: if plan.unwinding.is_some() {
+                size_of::<Scratch>()
+            } else if has_branches {
+                size_of::<[Entry; MAX_ENTRIES]>()
+            } else {
+                8
+            },
         },
         MapSize {
             name: "RULES",
@@ -110,13 +119,22 @@ pub fn load(plan: &Plan, events: &[Chosen], side_band: &SideBand) -> Result<Load
         unwind_method: plan.unwinding.map_or(0, |method| method as u64),
         address_mask: target.address_mask,
         misses_per_wake: if events.iter().all(is_slow) { 32 } else { 3 },
-        offsets: offsets(&mut peek.btf)?,
+        offsets: offsets(&mut peek.btf, plan.payload == Payload::Load)?,
+        ..extra_settings(plan.detail.extras)
     };
     drop(peek);
     let feed =
         uses_rules.then(|| SharedRules::new(object.map("RULES"))).transpose()?.map(RuleFeed::new);
-    let program = if plan.unwinding.is_some() { "rperf_stack" } else { "rperf_sample" };
-    let sampler = |event| object.load(program, &Config { event, ..config });
+    let program = match plan.payload {
+        Payload::Nothing if plan.unwinding.is_some() => "rperf_stack",
+        Payload::Nothing => "rperf_sample",
+        Payload::Branches(_) => "rperf_branches",
+        Payload::Load => "rperf_loads",
+    };
+    let sampler = |event| {
+        let weight_mask = machine.weight_mask(&events[event as usize].event);
+        object.load(program, &Config { event, weight_mask, ..config })
+    };
     let names = KernelNames::are_allowed().then(|| KernelNames::load(&object)).transpose()?;
     Ok(Loaded {
         stacks: plan.unwinding.map(|method| Stacks::new(target, method, feed)),
@@ -125,6 +143,17 @@ pub fn load(plan: &Plan, events: &[Chosen], side_band: &SideBand) -> Result<Load
         doorbell: Doorbell::new(object.map("DOORBELL").try_clone_to_owned()?)?,
         logs: Logs { regions, places, map_bytes: object.map_bytes() },
     })
+}
+
+/// The settings that say what is kept of branches and memory accesses.
+pub fn extra_settings(extras: Extras) -> Config {
+    Config {
+        branch_flag_mask: Flags::mask(extras.cycles),
+        weight_mask: u64::MAX,
+        keep_weights: extras.weights.into(),
+        keep_data_addresses: extras.data_addresses.into(),
+        ..Config::default()
+    }
 }
 
 fn log_words(is_large: bool) -> Result<usize> {
@@ -141,7 +170,7 @@ fn log_words(is_large: bool) -> Result<usize> {
         + longest_record)
 }
 
-fn own_arch() -> Result<Arch> {
+pub fn own_arch() -> Result<Arch> {
     Ok(match std::env::consts::ARCH {
         "x86_64" => Arch::X86_64,
         "aarch64" => Arch::Arm64,
@@ -150,8 +179,14 @@ fn own_arch() -> Result<Arch> {
     })
 }
 
-fn offsets(btf: &mut Btf) -> Result<KernelOffsets> {
+pub fn offsets(btf: &mut Btf, reads_loads: bool) -> Result<KernelOffsets> {
+    let mut of_load = |field| if reads_loads { btf.offset(field) } else { Ok(0) };
     Ok(KernelOffsets {
+        context_data: of_load("bpf_perf_event_data_kern.data")?,
+        data_flags: of_load("perf_sample_data.sample_flags")?,
+        data_source: of_load("perf_sample_data.data_src")?,
+        data_weight: of_load("perf_sample_data.weight")?,
+        data_address: of_load("perf_sample_data.addr")?,
         task_pid: btf.offset("task_struct.pid")?,
         task_tgid: btf.offset("task_struct.tgid")?,
         task_comm: btf.offset("task_struct.comm")?,

@@ -2,13 +2,15 @@
 
 use rperf_common::context::{Identity, Presence};
 use rperf_common::fold_log::{ContextRef, Kind, Record, Records};
+use rperf_common::load::Load;
 
 use super::cgroups::CgroupPaths;
+use super::extras::{DataMaps, Recorder};
 use super::locator::{Locator, Thread};
 use super::stacks::Stacks;
 use super::tracker::Sighting;
 use crate::normalise::Span;
-use crate::profile::{Callers, Count, Detail, Id, Origin, Profile, Sample};
+use crate::profile::{Callers, Count, Detail, Extra, Id, Origin, Profile, Sample};
 
 /// The CPU that some records are from.
 #[derive(Clone, Copy)]
@@ -46,6 +48,7 @@ impl Reader {
         profile: &mut Profile,
     ) {
         let (mut contexts, mut last_with_stack) = (Vec::<Context>::new(), None);
+        let mut data_maps = self.detail.extras.data_addresses.then(DataMaps::default);
         for record in records {
             self.records += 1;
             let (at, samples) = match record {
@@ -63,7 +66,11 @@ impl Reader {
                 continue;
             };
             let Context { origin: Some(origin), ref mut thread, .. } = contexts[index] else {
-                self.duplicates += samples;
+                let is_part = matches!(
+                    record,
+                    Record::Samples { kind: Kind::Branch | Kind::BranchCounts, .. }
+                );
+                self.duplicates += if is_part { 0 } else { samples };
                 continue;
             };
             let (address, period, callers) = match (record, &mut self.stacks) {
@@ -83,6 +90,32 @@ impl Reader {
                         stacks.callers(stack, thread, &mut self.locator, profile),
                     )
                 }
+                (Record::Samples { kind, key, values, .. }, _) => {
+                    let mut recorder =
+                        Recorder { locator: &mut self.locator, thread, origin, profile };
+                    match (kind, key, values) {
+                        (Kind::BranchCounts, ..) => {
+                            recorder.branch_counts(bytemuck::cast_slice(values))
+                        }
+                        (Kind::Branch, &[from, to, flags], _) => {
+                            recorder.branch([from, to, flags], samples)
+                        }
+                        (
+                            Kind::Load,
+                            &[code_address, source, weights, data_address],
+                            &[_, period],
+                        ) => {
+                            let load = Load { code_address, source, weights, data_address };
+                            recorder.load(load, Count { samples, period }, data_maps.as_mut());
+                        }
+                        _ => {}
+                    }
+                    // An access is a plain sample too.
+                    let (Kind::Load, [address, ..], [period, _]) = (kind, key, values) else {
+                        continue;
+                    };
+                    (*address, *period, Callers::NONE)
+                }
                 _ => continue,
             };
             self.locator.share_out(
@@ -91,7 +124,7 @@ impl Reader {
                 Count { samples, period },
                 profile,
                 |location, count, profile| {
-                    profile.add(Sample { origin, location, callers }, count);
+                    profile.add(Sample { origin, location, callers, extra: Extra::NONE }, count);
                 },
             );
         }

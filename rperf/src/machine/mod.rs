@@ -10,6 +10,7 @@ mod event;
 #[cfg(test)]
 pub(crate) mod fixture;
 mod generic;
+mod loads;
 mod names;
 mod pmu;
 mod resolve;

@@ -5,8 +5,12 @@ use std::path::Path;
 use std::rc::Rc;
 
 use super::ranges::{Range, Ranges};
+use foldhash::HashMap;
+use rperf_common::branch::BranchType;
+
+use super::instruction;
 use crate::profile::{Dso, Epoch, Function, Id, Location, Precision, Profile, UNKNOWN};
-use crate::symbols::{FileSymbols, Symbols};
+use crate::symbols::{FileSymbols, Symbols, Variables};
 use crate::unwind::FileRules;
 
 pub const KERNEL: &str = "[kernel.kallsyms]";
@@ -82,6 +86,8 @@ pub struct Code {
     names: Names,
     cache: RefCell<Cache>,
     rules: OnceCell<FileRules>,
+    variables: OnceCell<Variables>,
+    branch_types: RefCell<HashMap<u64, BranchType>>,
 }
 
 impl Code {
@@ -98,7 +104,14 @@ impl Code {
     }
 
     fn new(info: CodeInfo, names: Names) -> Rc<Self> {
-        Rc::new(Self { info, names, cache: RefCell::default(), rules: OnceCell::new() })
+        Rc::new(Self {
+            info,
+            names,
+            cache: RefCell::default(),
+            rules: OnceCell::new(),
+            variables: OnceCell::new(),
+            branch_types: RefCell::default(),
+        })
     }
 
     pub fn file(&self) -> Option<&Rc<FileSymbols>> {
@@ -106,6 +119,18 @@ impl Code {
             Names::File(file) => Some(file),
             _ => None,
         }
+    }
+
+    /// Unknown without the file.
+    pub fn branch_type_at(&self, offset: u64) -> BranchType {
+        let Some(file) = self.file() else { return BranchType::UNKNOWN };
+        let decode = || instruction::branch_type(file.elf(), offset);
+        *self.branch_types.borrow_mut().entry(offset).or_insert_with(decode)
+    }
+
+    pub fn variables(&self) -> &Variables {
+        let read = || self.file().and_then(|file| Variables::read(file.elf())).unwrap_or_default();
+        self.variables.get_or_init(read)
     }
 
     pub fn rules(&self) -> &FileRules {

@@ -3,10 +3,13 @@
 mod address_space;
 mod caller_chain;
 mod code;
+mod data;
+mod instruction;
 mod processes;
 mod ranges;
 
 pub use self::address_space::{AddressSpace, MappedFile, Mapping, Span};
 pub use self::caller_chain::{CallerChain, cut_mark};
 pub use self::code::{Code, CodeInfo, KERNEL};
+pub use self::data::name_data;
 pub use self::processes::{Image, Processes};

@@ -2,8 +2,8 @@
 
 use super::names::printable;
 use super::units;
-use crate::profile::Profile;
-use crate::view::{Key, Options, Row, Table, Value};
+use crate::profile::{Profile, Unit};
+use crate::view::{Key, Options, Row, Table, Value, latency, load_keys};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Column {
@@ -12,6 +12,8 @@ pub enum Column {
     CpuTime,
     Samples,
     Period,
+    MeanLatency,
+    TailLatency,
     /// The part of a merged row that is on one core type.
     Split(usize),
     Instructions,
@@ -37,19 +39,27 @@ impl Column {
 
 impl Sheet<'_> {
     pub fn is_clock(&self) -> bool {
-        self.profile.layout.events[self.table.event].is_clock
+        self.options.unit == Unit::Samples && self.profile.layout.events[self.table.event].is_clock
+    }
+
+    /// Whether a row holds accesses of several latencies.
+    fn has_latency_spread(&self) -> bool {
+        self.options.unit == Unit::Loads && !self.options.keys.contains(&&load_keys::LOCAL_WEIGHT)
     }
 
     pub fn columns(&self) -> Vec<Column> {
         let core_types = || self.table.by_core_type.iter().map(|(core_type, _)| *core_type);
         let has_ipc =
             self.table.rows.iter().any(|row| row.parts.iter().any(|part| part.ipc().is_some()));
+        let has_spread = self.has_latency_spread();
         let optional = [
             (self.options.has_children(self.profile), Column::Children),
             (true, Column::Overhead),
             (self.is_clock(), Column::CpuTime),
-            (self.options.show_samples, Column::Samples),
+            (self.options.show_samples || has_spread, Column::Samples),
             (self.options.show_period, Column::Period),
+            (has_spread, Column::MeanLatency),
+            (has_spread, Column::TailLatency),
         ];
         let mut columns: Vec<Column> = optional
             .into_iter()
@@ -70,6 +80,7 @@ impl Sheet<'_> {
 
     pub fn header(&self, column: Column) -> String {
         let core_type = |index: usize| printable(&self.profile.layout.core_types[index].name);
+        let header = |key: Key| key.header_on(&self.profile.layout.arch).unwrap_or(key.header);
         match column {
             Column::Children => "Children".into(),
             Column::Overhead if self.options.has_children(self.profile) => "Self".into(),
@@ -77,6 +88,8 @@ impl Sheet<'_> {
             Column::CpuTime => "CPU time".into(),
             Column::Samples => "Samples".into(),
             Column::Period => "Period".into(),
+            Column::MeanLatency => "Mean".into(),
+            Column::TailLatency => "p99".into(),
             Column::Split(index) => core_type(index).into(),
             Column::Instructions => "Instr".into(),
             Column::Ipc(index) if self.table.is_merged() => {
@@ -84,9 +97,9 @@ impl Sheet<'_> {
                 format!("IPC {}", name.rsplit('_').next().unwrap_or(&name))
             }
             Column::Ipc(_) => "IPC".into(),
-            Column::Key(key) => key.header.into(),
+            Column::Key(key) => header(key).into(),
             Column::Hierarchy => {
-                self.options.keys.iter().map(|key| key.header).collect::<Vec<_>>().join(" / ")
+                self.options.keys.iter().copied().map(header).collect::<Vec<_>>().join(" / ")
             }
         }
     }
@@ -100,6 +113,10 @@ impl Sheet<'_> {
             Column::CpuTime => units::nanoseconds(row.own.period),
             Column::Samples => row.own.samples.to_string(),
             Column::Period => row.own.period.to_string(),
+            Column::MeanLatency => latency::mean(row.own).to_string(),
+            Column::TailLatency => {
+                self.table.latencies.get(&row.codes).map_or(0, |it| it.tail()).to_string()
+            }
             Column::Split(index) => match row.parts[index].weight() {
                 0 => "-".into(),
                 period => percent(period),
@@ -110,7 +127,7 @@ impl Sheet<'_> {
             Column::Ipc(index) => {
                 row.parts[index].ipc().map_or("-".into(), |ipc| format!("{ipc:.2}"))
             }
-            Column::Key(key) => label((key.value)(self.profile, row.example)),
+            Column::Key(key) => label(key.of_row(self.profile, row)),
             Column::Hierarchy => self.cell(Column::Key(self.options.keys[row.depth()]), row),
         }
     }

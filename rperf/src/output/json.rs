@@ -84,6 +84,11 @@ impl Serialize for Sheet<'_> {
         if let Some(whole) = table.whole_stacks {
             map.serialize_entry("whole_stacks", &whole)?;
         }
+        if let Some(branches) = &table.branches {
+            map.serialize_entry("branch_stats", &Entries(branches.lines()))?;
+            map.serialize_entry("untyped_branches", &branches.untyped())?;
+            map.serialize_entry("mispredicted_branches", &branches.mispredicted())?;
+        }
         map.serialize_entry(
             "by_core_type",
             &Entries(table.by_core_type.iter().map(|(core_type, count)| (name(*core_type), count))),
@@ -100,16 +105,20 @@ struct SheetRow<'a>(Sheet<'a>, &'a Row);
 
 impl Serialize for SheetRow<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self(Sheet { profile, options, .. }, row) = *self;
+        let Self(Sheet { profile, options, table }, row) = *self;
         let mut map = serializer.serialize_map(None)?;
         for key in &options.keys {
-            match (key.value)(profile, row.example) {
+            match key.of_row(profile, row) {
                 Value::Number(number) => map.serialize_entry(key.name, &number)?,
                 Value::Task(id, _) => map.serialize_entry(key.name, &id)?,
                 value => map.serialize_entry(key.name, &value.plain())?,
             }
         }
         write_count(&mut map, row.own)?;
+        if let Some(latencies) = table.latencies.get(&row.codes) {
+            let latency = json!({"mean": view::latency::mean(row.own), "p99": latencies.tail()});
+            map.serialize_entry("latency", &latency)?;
+        }
         if options.has_children(profile) {
             map.serialize_entry("children", &row.children)?;
         }

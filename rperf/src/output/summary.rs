@@ -4,7 +4,7 @@ use super::columns::Sheet;
 use super::names::printable;
 use super::units;
 use crate::machine::{Rate, adds_up_across_core_types};
-use crate::profile::{EventInfo, Overhead};
+use crate::profile::{BranchStats, EventInfo, Overhead};
 
 pub fn rate(event: &EventInfo) -> Option<String> {
     event.rate.map(|rate| match rate {
@@ -17,6 +17,14 @@ pub fn rate(event: &EventInfo) -> Option<String> {
 pub fn whole_stacks(whole: u64, samples: u64) -> Option<String> {
     let percent = (100 * u128::from(whole)).checked_div(samples.into())?;
     Some(format!("{percent}% whole stacks"))
+}
+
+/// The shares of branches that were mispredicted, and whose type is not known.
+pub fn branch_facts(stats: &BranchStats) -> impl Iterator<Item = String> {
+    let facts = [(stats.mispredicted(), "mispredicted"), (stats.untyped(), "untyped")];
+    let total = stats.total().max(1) as f64;
+    let facts = facts.into_iter().filter(|(count, _)| *count > 0);
+    facts.map(move |(count, what)| format!("{:.1}% {what}", 100.0 * count as f64 / total))
 }
 
 pub fn cost(overhead: &Overhead) -> String {

@@ -8,7 +8,7 @@ use super::columns::{Column, Sheet};
 use super::graph::Graphs;
 use super::names::{fit, printable};
 use super::{summary, units};
-use crate::profile::{Overhead, Profile};
+use crate::profile::{BranchStats, Overhead, Profile, Unit};
 use crate::view::{self, Options, Row, hierarchy};
 
 /// Room for a column that others follow.
@@ -33,13 +33,25 @@ pub fn write(
     if let Some(overhead) = overhead {
         writeln!(out, "# {}", summary::cost(overhead))?;
     }
-    for table in &view::tables(profile, options) {
+    let tables = view::tables(profile, options);
+    for table in &tables {
         let sheet = Sheet { profile, options, table };
         write_heading(out, sheet)?;
         write_rows(out, sheet, style)?;
         writeln!(out)?;
     }
-    Ok(())
+    write_branch_stats(out, &tables.iter().flat_map(|table| &table.branches).sum())
+}
+
+/// As in perf, there is one table for all events, and none without types.
+fn write_branch_stats(out: &mut impl Write, stats: &BranchStats) -> io::Result<()> {
+    if stats.typed() == 0 {
+        return Ok(());
+    }
+    writeln!(out, "#\n# Branch Statistics:\n#")?;
+    stats.lines().try_for_each(|(name, count)| {
+        writeln!(out, "{name:>8}: {:5.1}%", 100.0 * count as f64 / stats.typed() as f64)
+    })
 }
 
 fn write_heading(out: &mut impl Write, sheet: Sheet) -> io::Result<()> {
@@ -60,8 +72,11 @@ fn write_heading(out: &mut impl Write, sheet: Sheet) -> io::Result<()> {
     facts.extend(
         table.whole_stacks.and_then(|whole| summary::whole_stacks(whole, table.total.samples)),
     );
+    facts.extend(table.branches.iter().flat_map(summary::branch_facts));
     facts.extend(sheet.filtered());
-    writeln!(out, "#\n# {}\n# Event count (approx.): {}", facts.join(", "), table.total.period)?;
+    let total =
+        if sheet.options.unit == Unit::Loads { "Total weight " } else { "Event count (approx.)" };
+    writeln!(out, "#\n# {}\n# {total}: {}", facts.join(", "), table.total.period)?;
     let coverage = sheet.coverage().map(|coverage| format!("Core type: {coverage}"));
     coverage.into_iter().chain(sheet.cautions()).try_for_each(|line| writeln!(out, "# {line}"))?;
     writeln!(out, "#")

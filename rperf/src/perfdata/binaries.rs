@@ -18,6 +18,8 @@ use crate::symbols::{FileSymbols, hexadecimal};
 
 pub struct Binaries<'a> {
     pub store: Store,
+    /// Whether files are opened for their instructions, even if no names are wanted.
+    pub wants_code: bool,
     request: &'a Request<'a>,
     /// By the bytes of their identity.
     files: HashMap<Box<[u8]>, Rc<MappedFile>>,
@@ -30,7 +32,7 @@ pub struct Binaries<'a> {
 impl<'a> Binaries<'a> {
     pub fn new(store: Store, request: &'a Request<'a>) -> Self {
         let (files, key, loaded, missing) = Default::default();
-        Self { store, request, files, key, loaded, missing }
+        Self { store, wants_code: false, request, files, key, loaded, missing }
     }
 
     pub fn len(&self) -> usize {
@@ -69,7 +71,7 @@ impl<'a> Binaries<'a> {
     pub fn code(&mut self, file: &MappedFile, features: &Features) -> Rc<Code> {
         let build_id = build_id_of(file, features);
         // Stacks may have to be unwound by the file's tables.
-        if self.wants_names() || self.request.detail.stacks {
+        if self.wants_names() || self.request.detail.stacks || self.wants_code {
             match self.symbols(file, build_id) {
                 Ok(symbols) => {
                     let info = CodeInfo::file(&file.path, &symbols.elf().build_id);

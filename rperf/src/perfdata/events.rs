@@ -18,6 +18,7 @@ pub struct Event {
     time_offsets: Option<(usize, usize)>,
     pub name: Option<String>,
     pub has_samples: bool,
+    pub branches: crate::profile::BranchStats,
     /// As `LOST_SAMPLES` and as `LOST` records count them.
     pub lost_samples: u64,
     pub lost_records: u64,

@@ -67,7 +67,12 @@ pub fn describe(
             });
             infos.len() - 1
         });
-        infos[index].parts[core_type] = Some(EventPart { name, lost: event.lost(), unsampled: 0 });
+        infos[index].parts[core_type] = Some(EventPart {
+            name,
+            lost: event.lost(),
+            unsampled: 0,
+            branches: event.branches.clone(),
+        });
         (index as u16, core_type as u16)
     };
     let places = events.all.iter().map(|event| is_shown(&event).then(|| place(event))).collect();
@@ -77,6 +82,8 @@ pub fn describe(
         events: infos,
         has_stacks: detail.stacks && has_chains,
         has_unchecked_stacks: !shown().all(|event| event.attr.samples(abi::PERF_SAMPLE_STACK_USER)),
+        has_branches: detail.extras.branches && shown().any(|event| event.attr.has_branches()),
+        has_loads: detail.extras.loads && shown().any(|event| event.attr.has_loads()),
     };
     (layout, places)
 }

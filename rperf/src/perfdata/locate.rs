@@ -78,6 +78,15 @@ impl<'a> Locator<'a> {
         location
     }
 
+    /// For an address that comes without its mode, as a branch's do.
+    #[inline]
+    pub fn locate_anywhere(&mut self, address: u64, scene: &mut Scene) -> Id<Location> {
+        // A 32-bit kernel lies in the upper half of the first 4 GiB.
+        let is_kernel =
+            address >> 63 == 1 || (address >> 31 == 1 && scene.space.find(address).is_none());
+        self.locate(address, if is_kernel { Mode::Kernel } else { Mode::User }, scene)
+    }
+
     fn look_up(&mut self, address: u64, mode: Mode, scene: &mut Scene) -> Id<Location> {
         let (binaries, features) = (&mut self.binaries, scene.features);
         let found = match mode {

@@ -10,6 +10,7 @@ mod compressed;
 mod container;
 mod dump;
 mod events;
+mod extras;
 mod features;
 mod kernel;
 mod layout;

@@ -15,7 +15,7 @@ use super::sample::Sample;
 use super::store::Store;
 use super::threads::Threads;
 use super::{Request, layout};
-use crate::profile::{self, Callers, Count, Id, Layout, Name, Origin, Profile};
+use crate::profile::{self, Callers, Count, Extra, Id, Layout, Name, Origin, Profile, Unit};
 
 /// How much a recording may make rperf remember: so many entries, and more for each of its bytes.
 /// Only a compressed one can come near.
@@ -88,6 +88,8 @@ impl<'a> Replay<'a> {
         let profile = &self.profile;
         let entries = profile.frames.len()
             + profile.samples().len()
+            + profile.counts_of(Unit::Branches).len()
+            + profile.counts_of(Unit::Loads).len()
             + self.counts.len()
             + self.threads.len()
             + self.locator.binaries.len();
@@ -192,11 +194,32 @@ impl<'a> Replay<'a> {
         };
         let space = thread.space.borrow();
         let mut scene = Scene { space: &space, features: &self.features, profile };
+        let has_branches = detail.extras.branches && attr.has_branches();
+        let has_loads = detail.extras.loads && attr.has_loads();
+        self.locator.binaries.wants_code |= has_branches;
         let location = self.locator.locate(sample.ip, mode, &mut scene);
         let callers = match detail.stacks {
             true => self.locator.callers(&sample, mode, &attr, &mut scene),
             false => Callers::NONE,
         };
+        if has_branches || has_loads {
+            let origin = scene.profile.origins.intern(origin);
+            let plain = profile::Sample { origin, location, callers, extra: Extra::NONE };
+            let event = &mut self.events.all[usize::from(event)];
+            event.has_samples = true;
+            if has_branches {
+                self.locator.count_branches(
+                    &sample,
+                    plain,
+                    detail.extras,
+                    &mut event.branches,
+                    &mut scene,
+                );
+            }
+            if has_loads {
+                self.locator.count_load(&sample, plain, detail.extras, &mut scene);
+            }
+        }
         let mut count = |events: &mut Events, event: u16, period| {
             let origin = Origin { event, ..origin };
             let id = match thread.last_origin {
@@ -204,7 +227,7 @@ impl<'a> Replay<'a> {
                 _ => thread.last_origin.insert((origin, profile.origins.intern(origin))).1,
             };
             events.all[usize::from(event)].has_samples = true;
-            let key = profile::Sample { origin: id, location, callers };
+            let key = profile::Sample { origin: id, location, callers, extra: Extra::NONE };
             profile.add(key, Count { samples: 1, period });
         };
         let Some(counters) = sample.counters.by_id() else {

@@ -36,6 +36,10 @@ impl Space {
         self.current.find(address).or_else(|| self.before_exec.find(address))
     }
 
+    pub fn mappings(&self) -> &[Mapping] {
+        self.current.mappings()
+    }
+
     pub fn map(&mut self, mapping: Mapping, version: u64) -> Result<()> {
         ensure!(
             self.current.mappings().len() < MAX_MAPPINGS,

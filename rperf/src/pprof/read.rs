@@ -10,13 +10,14 @@ use prost::Message;
 use prost::encoding::{WireType, decode_key, decode_varint};
 use smallvec::SmallVec;
 
+use super::extras;
 use super::labels::{self, Value};
 use super::metadata::Metadata;
 use super::proto::{self, field};
 use super::value_types::{self, Columns};
 use crate::profile::{
-    Callers, CoreTypeInfo, Count, Detail, Dso, Frame, Function, Id, Layout, Location, Origin,
-    Precision, Profile, Sample, UNKNOWN,
+    Callers, CoreTypeInfo, Count, Detail, Dso, Extra, Frame, Function, Id, Layout, Location,
+    Origin, Precision, Profile, Sample, UNKNOWN,
 };
 
 const GZIP: [u8; 2] = [0x1f, 0x8b];
@@ -34,6 +35,7 @@ const STEPS_PER_BYTE: usize = 8;
 const ENTRIES_PER_BYTE: usize = 4;
 const MAX_DEPTH: usize = 4096;
 const DAMAGED: &str = "it is not a whole pprof profile";
+const STRAY: &str = "it has a sample on a core type on which its event did not run";
 
 pub fn looks_like_pprof(start: &[u8]) -> bool {
     start.starts_with(&GZIP)
@@ -338,23 +340,41 @@ impl<'a> Reader<'a> {
 
     fn add(&mut self, message: &proto::Sample) -> Result<()> {
         let (tables, profile) = (self.tables, &mut self.profile);
+        let value = |label: &proto::Label| {
+            if label.text != 0 {
+                Value::Text(tables.string(label.text))
+            } else {
+                Value::Number(label.number)
+            }
+        };
+        let labels = message.labels.iter().map(|label| (tables.string(label.key), value(label)));
         let origin = match &self.last_origin {
             Some((labels, origin)) if *labels == message.labels => *origin,
             _ => {
-                let value = |label: &proto::Label| {
-                    if label.text != 0 {
-                        Value::Text(tables.string(label.text))
-                    } else {
-                        Value::Number(label.number)
-                    }
-                };
-                let labels =
-                    message.labels.iter().map(|label| (tables.string(label.key), value(label)));
-                let origin = labels::to_origin(labels, self.default_comm, self.detail, profile);
+                let origin =
+                    labels::to_origin(labels.clone(), self.default_comm, self.detail, profile);
                 self.last_origin.insert((message.labels.clone(), origin)).1
             }
         };
         let unknown = std::slice::from_ref(&self.unknown);
+        if let Some((unit, event, count)) = extras::count(&profile.layout, &message.values)? {
+            let runs_there =
+                profile.layout.events[event].parts[usize::from(origin.core_type)].is_some();
+            ensure!(runs_there, STRAY);
+            let location = |index: usize| {
+                let known = message.locations.get(index).and_then(|id| self.locations.get(id));
+                known.map_or(self.unknown, |inlined| inlined[0])
+            };
+            let extra = extras::from_labels(unit, labels, location(1), self.detail.extras, profile);
+            let sample = Sample {
+                origin: profile.origins.intern(Origin { event: event as u16, ..origin }),
+                location: location(0),
+                callers: Callers::NONE,
+                extra: profile.extras.intern(extra),
+            };
+            profile.add_to(unit, sample, count);
+            return Ok(());
+        }
         let stack = message
             .locations
             .iter()
@@ -371,12 +391,9 @@ impl<'a> Reader<'a> {
             if count != Count::default() {
                 let runs_there =
                     profile.layout.events[event].parts[usize::from(origin.core_type)].is_some();
-                ensure!(
-                    runs_there,
-                    "it has a sample on a core type on which its event did not run"
-                );
+                ensure!(runs_there, STRAY);
                 let origin = profile.origins.intern(Origin { event: event as u16, ..origin });
-                profile.add(Sample { origin, location, callers }, count);
+                profile.add(Sample { origin, location, callers, extra: Extra::NONE }, count);
             }
         }
         Ok(())

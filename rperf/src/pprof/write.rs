@@ -13,9 +13,9 @@ use prost::{Message, encoding};
 use super::labels::{self, Value};
 use super::metadata::{Metadata, VERSION};
 use super::proto::{self, field};
-use super::value_types;
+use super::{extras, value_types};
 use crate::machine::Rate;
-use crate::profile::{Dso, Id, Location, Profile};
+use crate::profile::{Dso, Extra, Id, Location, Profile, Unit};
 
 struct Writer<'a, W> {
     profile: &'a Profile,
@@ -40,7 +40,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> io::Result<()> {
     writer.header(&mappings)?;
     let locations = writer.code(&mappings)?;
     writer.put_new_strings()?;
-    writer.samples(&locations)?;
+    Unit::ALL.into_iter().try_for_each(|unit| writer.samples(unit, &locations))?;
     writer.out.into_inner()?.finish().map(drop)
 }
 
@@ -143,6 +143,10 @@ impl<'a, W: Write> Writer<'a, W> {
                 };
             }
         }
+        for (name, unit) in extras::value_types(&profile.layout) {
+            let value_type = proto::ValueType { name: self.string(name), unit: self.string(unit) };
+            self.put(field::SAMPLE_TYPE, &value_type)?;
+        }
         let name = |name| crate::profile::Name::raw(&profile.names[name]);
         let renamed = profile
             .dsos
@@ -199,30 +203,42 @@ impl<'a, W: Write> Writer<'a, W> {
         Ok(Ids::in_order(&order))
     }
 
-    fn samples(&mut self, locations: &Ids) -> io::Result<()> {
+    fn samples(&mut self, unit: Unit, locations: &Ids) -> io::Result<()> {
         let profile = self.profile;
-        let mut samples: Vec<_> = profile.samples().collect();
+        let mut samples: Vec<_> = profile.counts_of(unit).collect();
         samples.sort_by_key(|(sample, _)| {
             (
                 sample.origin.index(),
+                sample.extra.index(),
                 sample.callers.frame().map(Id::index),
                 locations.of(sample.location),
             )
         });
         let mut message = proto::Sample::default();
-        for same_origin in samples.chunk_by(|a, b| a.0.origin == b.0.origin) {
-            let origin = &profile.origins[same_origin[0].0.origin];
+        let width = 2 * profile.layout.events.len() + extras::value_types(&profile.layout).len();
+        for alike in samples.chunk_by(|a, b| (a.0.origin, a.0.extra) == (b.0.origin, b.0.extra)) {
+            let origin = &profile.origins[alike[0].0.origin];
+            let extra = profile.extras[alike[0].0.extra];
+            let Some(columns) = extras::columns(&profile.layout, unit, origin.event.into()) else {
+                continue;
+            };
+            // A branch's source is written as the caller of its target.
+            let source = if let Extra::Branch(branch) = extra { Some(branch.source) } else { None };
             message.labels = labels::of_origin(profile, origin)
+                .chain(extras::labels(profile, extra))
                 .map(|(key, value)| self.label(key, value))
                 .collect();
             self.put_new_strings()?;
-            message.values = vec![0; 2 * profile.layout.events.len()];
-            for (sample, count) in same_origin {
-                let stack = [sample.location].into_iter().chain(profile.call_sites(sample.callers));
+            message.values = vec![0; width];
+            for (sample, count) in alike {
+                let stack = [sample.location]
+                    .into_iter()
+                    .chain(source)
+                    .chain(profile.call_sites(sample.callers));
                 message.locations.splice(.., stack.map(|location| locations.of(location)));
                 let values =
                     [count.samples, count.period].map(|value| value.try_into().unwrap_or(i64::MAX));
-                message.values[2 * usize::from(origin.event)..][..2].copy_from_slice(&values);
+                (message.values[columns[0]], message.values[columns[1]]) = values.into();
                 self.put(field::SAMPLE, &message)?;
             }
         }

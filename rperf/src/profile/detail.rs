@@ -17,6 +17,19 @@ pub struct Detail {
     pub cgroups: bool,
     /// Callers, where the source has them.
     pub stacks: bool,
+    pub extras: Extras,
+}
+
+/// What is kept of branches and memory accesses, where the source has them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Extras {
+    pub branches: bool,
+    /// Each branch's own cycles.
+    pub cycles: bool,
+    pub loads: bool,
+    /// Each access's own weights. Without them, there is enough for a mean and a histogram.
+    pub weights: bool,
+    pub data_addresses: bool,
 }
 
 impl Detail {
@@ -26,5 +39,13 @@ impl Detail {
         cpus: true,
         cgroups: true,
         stacks: true,
+        // Nearly every access has an address of its own, which also tells how memory is laid out.
+        extras: Extras {
+            branches: true,
+            cycles: true,
+            loads: true,
+            weights: true,
+            data_addresses: false,
+        },
     };
 }

@@ -68,7 +68,8 @@ pub fn add(
         profile.frames.intern(Frame { location, callers }).into()
     });
     profile.layout.has_stacks |= callers != Callers::NONE;
-    let sample = Sample { origin: profile.origins.intern(origin), location, callers };
+    let sample =
+        Sample { origin: profile.origins.intern(origin), location, callers, extra: Extra::NONE };
     profile.add(sample, Count { samples, period });
 }
 

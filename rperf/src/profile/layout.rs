@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{BranchStats, Unit};
 use crate::machine::{CoreType, CpuSet, Event, Rate};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -16,6 +17,10 @@ pub struct Layout {
     /// Whether some come from a walk that does not tell if it reached the root.
     #[serde(default)]
     pub has_unchecked_stacks: bool,
+    #[serde(default)]
+    pub has_branches: bool,
+    #[serde(default)]
+    pub has_loads: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -45,6 +50,8 @@ pub struct EventPart {
     pub lost: u64,
     /// The period that the kernel counted and never sampled.
     pub unsampled: u64,
+    #[serde(default, skip_serializing_if = "BranchStats::is_empty")]
+    pub branches: BranchStats,
 }
 
 /// The core types that one table, or one row of counts, adds up.
@@ -95,6 +102,14 @@ impl Layout {
             core_types: vec![core_type],
         };
         event.core_types().map(alone).collect()
+    }
+
+    pub fn has(&self, unit: Unit) -> bool {
+        match unit {
+            Unit::Samples => true,
+            Unit::Branches => self.has_branches,
+            Unit::Loads => self.has_loads,
+        }
     }
 
     pub fn is_hybrid(&self) -> bool {

@@ -1,8 +1,8 @@
 //! Adds one profile to another. Only what its samples refer to is copied.
 
 use super::{
-    Callers, Dso, EventInfo, EventPart, Frame, Function, Id, Layout, Location, Name, Origin,
-    Profile, Sample, Table,
+    Access, Branch, Callers, Data, Dso, EventInfo, EventPart, Extra, Frame, Function, Id, Layout,
+    Location, Name, Origin, Profile, Sample, Table, Unit,
 };
 
 impl Profile {
@@ -19,14 +19,17 @@ impl Profile {
             locations: Copies::of(&other.locations),
             frames: Copies::of(&other.frames),
             origins: Copies::of(&other.origins),
+            extras: Copies::of(&other.extras),
             from: other,
             to: self,
             events,
             core_types,
         };
-        for (sample, count) in other.samples() {
-            let sample = copier.sample(sample);
-            copier.to.add(sample, count);
+        for unit in Unit::ALL {
+            for (sample, count) in other.counts_of(unit) {
+                let sample = copier.sample(sample);
+                copier.to.add_to(unit, sample, count);
+            }
         }
     }
 
@@ -47,6 +50,8 @@ impl Layout {
         let is_mixed = !self.events.is_empty() && self.has_stacks != other.has_stacks;
         self.has_unchecked_stacks |= other.has_unchecked_stacks || is_mixed;
         self.has_stacks |= other.has_stacks;
+        self.has_branches |= other.has_branches;
+        self.has_loads |= other.has_loads;
         let mut core_types = Vec::new();
         for core_type in &other.core_types {
             let known = self.core_types.iter().position(|ours| ours.name == core_type.name);
@@ -74,6 +79,7 @@ impl Layout {
                 let sum = ours.parts[usize::from(core_types[core_type])].get_or_insert_with(empty);
                 sum.lost = sum.lost.saturating_add(part.lost);
                 sum.unsampled = sum.unsampled.saturating_add(part.unsampled);
+                sum.branches.add(part.branches.0);
             }
         }
         (events, core_types)
@@ -100,6 +106,7 @@ struct Copier<'a> {
     locations: Copies<Location>,
     frames: Copies<Frame>,
     origins: Copies<Origin>,
+    extras: Copies<Extra>,
 }
 
 /// Defines a method that copies an entry of `$table` the first time that it is asked for.
@@ -144,6 +151,15 @@ impl Copier<'_> {
         cgroup: this.name(old.cgroup),
         ..*old
     });
+    copy_once!(extra, extras, Extra, |this, old| match *old {
+        Extra::None => Extra::None,
+        Extra::Branch(old) => Extra::Branch(Branch { source: this.location(old.source), ..old }),
+        Extra::Access(old) => {
+            let copy =
+                |old: Data| Data { object: this.name(old.object), symbol: this.name(old.symbol) };
+            Extra::Access(Access { data: old.data.map(copy), ..old })
+        }
+    });
 
     fn callers(&mut self, callers: Callers) -> Callers {
         callers.frame().map_or(Callers::NONE, |frame| self.frame(frame).into())
@@ -154,6 +170,7 @@ impl Copier<'_> {
             origin: self.origin(sample.origin),
             location: self.location(sample.location),
             callers: self.callers(sample.callers),
+            extra: self.extra(sample.extra),
         }
     }
 }

@@ -2,6 +2,7 @@
 //! and location. Core types always stay apart here; merging them is a view.
 
 mod detail;
+mod extra;
 mod layout;
 mod merge;
 mod name;
@@ -17,7 +18,10 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use serde::Serialize;
 
-pub use self::detail::{Detail, Precision};
+pub use self::detail::{Detail, Extras, Precision};
+pub use self::extra::{
+    Access, Branch, BranchStats, Data, Extra, Unit, branch_type_name, branch_type_named,
+};
 pub use self::layout::{CoreTypeInfo, EventInfo, EventPart, Layout, Slice};
 pub use self::name::Name;
 pub use self::overhead::Overhead;
@@ -127,6 +131,7 @@ pub struct Sample {
     pub origin: Id<Origin>,
     pub location: Id<Location>,
     pub callers: Callers,
+    pub extra: Id<Extra>,
 }
 
 /// Names the tables of one profile. Ids that a source remembers, except those of frames, are valid
@@ -147,7 +152,9 @@ pub struct Profile {
     pub locations: Table<Location>,
     pub frames: Table<Frame>,
     pub origins: Table<Origin>,
-    counts: IndexMap<Sample, Count, RandomState>,
+    pub extras: Table<Extra>,
+    /// For each [`Unit`].
+    counts: [IndexMap<Sample, Count, RandomState>; 3],
     epoch: Epoch,
     /// The sizes of the tables when they last held nothing unused.
     compact_code_size: usize,
@@ -157,6 +164,8 @@ pub struct Profile {
 impl Profile {
     pub fn new(layout: Layout) -> Self {
         static EPOCHS: AtomicU64 = AtomicU64::new(0);
+        let mut extras = Table::default();
+        extras.intern(Extra::None);
         Self {
             layout,
             started: None,
@@ -168,7 +177,8 @@ impl Profile {
             locations: Table::default(),
             frames: Table::default(),
             origins: Table::default(),
-            counts: IndexMap::default(),
+            extras,
+            counts: Default::default(),
             epoch: Epoch(EPOCHS.fetch_add(1, Ordering::Relaxed)),
             compact_code_size: 0,
             compact_frames: 0,
@@ -191,11 +201,20 @@ impl Profile {
 
     #[inline]
     pub fn add(&mut self, sample: Sample, count: Count) {
-        *self.counts.entry(sample).or_default() += count;
+        self.add_to(Unit::Samples, sample, count);
+    }
+
+    #[inline]
+    pub fn add_to(&mut self, unit: Unit, sample: Sample, count: Count) {
+        *self.counts[unit as usize].entry(sample).or_default() += count;
     }
 
     pub fn samples(&self) -> impl ExactSizeIterator<Item = (Sample, Count)> + '_ {
-        self.counts.iter().map(|(sample, count)| (*sample, *count))
+        self.counts_of(Unit::Samples)
+    }
+
+    pub fn counts_of(&self, unit: Unit) -> impl ExactSizeIterator<Item = (Sample, Count)> + '_ {
+        self.counts[unit as usize].iter().map(|(sample, count)| (*sample, *count))
     }
 
     /// Replaces every origin, and drops the samples of those that get no replacement.
@@ -206,9 +225,11 @@ impl Profile {
         if old.iter().all(|(id, _)| new[id.index()] == Some(id)) {
             return;
         }
-        for (sample, count) in std::mem::take(&mut self.counts) {
-            if let Some(origin) = new[sample.origin.index()] {
-                self.add(Sample { origin, ..sample }, count);
+        for (unit, counts) in Unit::ALL.into_iter().zip(std::mem::take(&mut self.counts)) {
+            for (sample, count) in counts {
+                if let Some(origin) = new[sample.origin.index()] {
+                    self.add_to(unit, Sample { origin, ..sample }, count);
+                }
             }
         }
     }
@@ -230,10 +251,12 @@ impl Profile {
 
     /// Starts counting afresh.
     pub fn zero(&mut self) {
-        self.counts.clear();
+        self.counts.iter_mut().for_each(IndexMap::clear);
         self.started = self.started.map(|started| started + self.duration);
         self.duration = Duration::ZERO;
-        self.layout.parts_mut().for_each(|part| (part.lost, part.unsampled) = (0, 0));
+        self.layout
+            .parts_mut()
+            .for_each(|part| (part.lost, part.unsampled, part.branches) = Default::default());
         self.compact_if_grown();
     }
 
@@ -243,11 +266,15 @@ impl Profile {
     /// function and spare the few hot instructions of a small one.
     pub fn decay(&mut self) {
         let mut dither = self.duration.as_nanos() as u64;
-        self.counts.retain(|_, count| {
-            dither = dither.wrapping_add(0x9e37_79b9_7f4a_7c15);
-            *count = count.part(count.samples - (count.samples + (dither >> 61)) / 8);
-            count.samples > 0
-        });
+        for counts in &mut self.counts {
+            counts.retain(|_, count| {
+                dither = dither.wrapping_add(0x9e37_79b9_7f4a_7c15);
+                *count = count.part(count.samples - (count.samples + (dither >> 61)) / 8);
+                count.samples > 0
+            });
+        }
+        let counters = self.layout.parts_mut().flat_map(|part| &mut part.branches.0);
+        counters.for_each(|count| *count -= count.div_ceil(8));
         self.compact_if_grown();
     }
 
@@ -257,12 +284,16 @@ impl Profile {
     /// sources look every name up again.
     fn compact_if_grown(&mut self) {
         const SLACK: usize = 32 * 1024;
-        let code_size =
-            |profile: &Self| profile.names.len() + profile.locations.len() + profile.origins.len();
+        let code_size = |profile: &Self| {
+            profile.names.len()
+                + profile.locations.len()
+                + profile.origins.len()
+                + profile.extras.len()
+        };
         if code_size(self) > 2 * self.compact_code_size + 2 * SLACK {
             *self = self.compacted();
             self.compact_code_size = code_size(self);
-        } else if self.counts.is_empty() || self.frames.len() > 2 * self.compact_frames + SLACK {
+        } else if self.samples().len() == 0 || self.frames.len() > 2 * self.compact_frames + SLACK {
             self.drop_unused_frames();
         } else {
             return;
@@ -272,7 +303,7 @@ impl Profile {
 
     fn drop_unused_frames(&mut self) {
         let mut is_used = vec![false; self.frames.len()];
-        for sample in self.counts.keys() {
+        for sample in self.counts[Unit::Samples as usize].keys() {
             let mut callers = sample.callers;
             while let Some(frame) = callers
                 .frame()
@@ -299,8 +330,10 @@ impl Profile {
                 .intern(Frame { callers: new_callers(frame.callers, &moved), ..frame })
                 .into();
         }
-        let counts: Vec<_> = self.counts.drain(..).collect();
-        self.counts.extend(counts.into_iter().map(|(sample, count)| {
+        // Only plain samples have callers.
+        let plain = &mut self.counts[Unit::Samples as usize];
+        let counts: Vec<_> = plain.drain(..).collect();
+        plain.extend(counts.into_iter().map(|(sample, count)| {
             (Sample { callers: new_callers(sample.callers, &moved), ..sample }, count)
         }));
     }

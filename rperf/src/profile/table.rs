@@ -11,7 +11,7 @@ use indexmap::{Equivalent, IndexSet};
 pub struct Id<T>(u32, PhantomData<fn() -> T>);
 
 impl<T> Id<T> {
-    pub fn from_index(index: usize) -> Self {
+    pub const fn from_index(index: usize) -> Self {
         Self(index as u32, PhantomData)
     }
 

@@ -13,6 +13,7 @@ mod kallsyms;
 mod kernel_image;
 mod plt;
 mod symbol_table;
+mod variables;
 
 use std::ops::Range;
 
@@ -23,6 +24,7 @@ pub use self::file_symbols::FileSymbols;
 pub use self::go::GoFunction;
 pub use self::kallsyms::Kallsyms;
 pub use self::kernel_image::KernelImage;
+pub use self::variables::Variables;
 
 /// A function, or the stretch of it around the offset that was asked for.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -8,8 +8,8 @@ use super::flame::FlameView;
 use super::pane::{Folding, Pane, RowName};
 use super::status::Status;
 use crate::output::flame_graph;
-use crate::profile::Profile;
-use crate::view::{self, Condition, Filter, Key, Options, Order, keys};
+use crate::profile::{Profile, Unit};
+use crate::view::{self, Condition, Filter, Key, Options, Order, Table, keys};
 
 const NO_STACKS: &str = "these samples have no call stacks; sample with -g to see callers";
 
@@ -42,6 +42,10 @@ pub struct App {
     /// The current event's tables.
     pub panes: Vec<Pane>,
     pub focus: usize,
+    /// With branches, the mispredicted ones of each pane.
+    pub mispredicted: Vec<Table>,
+    /// The sort keys of the unit that `b` goes to.
+    pub(super) other_keys: Option<Vec<Key>>,
     /// Shown in place of the tables.
     pub flame: Option<FlameView>,
     /// Shown until the next key.
@@ -50,10 +54,6 @@ pub struct App {
     selection: Option<RowName>,
     folding: Folding,
     outer: Vec<Outer>,
-}
-
-pub fn menu_keys() -> Vec<Key> {
-    keys::ALL.iter().copied().filter(|key| !key.about.is_empty()).collect()
 }
 
 impl App {
@@ -66,6 +66,8 @@ impl App {
             event: 0,
             panes: Vec::new(),
             focus: 0,
+            mispredicted: Vec::new(),
+            other_keys: None,
             flame: None,
             message: None,
             selection: None,
@@ -95,6 +97,10 @@ impl App {
             .iter_mut()
             .zip(old)
             .for_each(|(pane, old)| (pane.cursor, pane.top) = (old.cursor, old.top));
+        if self.options.unit == Unit::Branches {
+            self.mispredicted =
+                super::draw::branches::mispredicted_tables(profile, &self.options, self.event);
+        }
         self.focus = self.focus.min(self.panes.len().saturating_sub(1));
         self.relist(profile);
     }
@@ -134,7 +140,7 @@ impl App {
                 self.flame.iter_mut().for_each(|view| view.next_match(&self.search));
             }
             (Mode::SortMenu(cursor), KeyCode::Char(' ')) => {
-                self.toggle_key(menu_keys()[cursor], profile)
+                self.toggle_key(self.menu_keys(profile)[cursor], profile)
             }
             _ => return self.act(bindings::action(key)?, profile),
         }
@@ -142,6 +148,7 @@ impl App {
     }
 
     pub fn act(&mut self, action: Action, profile: &Profile) -> Option<Action> {
+        let menu_length = self.menu_keys(profile).len();
         match (&mut self.mode, action) {
             (_, Action::Suspend | Action::Redraw) | (Mode::Table | Mode::Search, Action::Quit) => {
                 return Some(action);
@@ -151,7 +158,7 @@ impl App {
             }
             (Mode::Table | Mode::Search, _) => return self.act_on_table(action, profile),
             (Mode::SortMenu(cursor), Action::Move(lines)) => {
-                *cursor = cursor.saturating_add_signed(lines).min(menu_keys().len() - 1)
+                *cursor = cursor.saturating_add_signed(lines).min(menu_length - 1)
             }
             (Mode::Help(scroll) | Mode::Details(scroll), Action::Move(lines)) => {
                 *scroll = scroll.saturating_add_signed(lines.clamp(-99, 99) as i16)
@@ -182,6 +189,7 @@ impl App {
             }
             Action::SortMenu
             | Action::Details
+            | Action::Branches
             | Action::ZoomToFile
             | Action::ZoomToThread
             | Action::Hierarchy
@@ -241,7 +249,11 @@ impl App {
                     Some(FlameView::new(flame_graph::of_event(profile, &self.options, self.event)));
                 self.message = (!profile.layout.has_stacks).then(|| NO_STACKS.to_owned());
             }
-            Action::CoreColours => {}
+            Action::Branches if self.switch_unit(profile) => {
+                self.outer.clear();
+                self.change(profile, Self::deselect);
+            }
+            Action::CoreColours | Action::Branches => {}
             Action::Samples => self.options.show_samples ^= true,
             Action::Freeze
             | Action::Zero
@@ -330,7 +342,8 @@ impl App {
             self.options.keys.contains(&key)
                 || self.options.filter.conditions.iter().any(|condition| condition.key == key)
         };
-        let finer: [&[Key]; 3] = [&[&keys::DSO, &keys::SYMBOL], &[&keys::THREAD], &[&keys::CPU]];
+        let functions = keys::live_order(self.options.unit);
+        let finer: [&[Key]; 3] = [functions, &[&keys::THREAD], &[&keys::CPU]];
         if let Some(finer) = finer.into_iter().find(|finer| !finer.iter().copied().all(is_settled))
         {
             let conditions = self

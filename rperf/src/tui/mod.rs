@@ -11,6 +11,9 @@ mod terminal;
 #[cfg(test)]
 mod tests;
 mod theme;
+#[cfg(test)]
+mod unit_tests;
+mod units;
 
 use std::time::Duration;
 

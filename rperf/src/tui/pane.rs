@@ -101,10 +101,7 @@ impl Pane {
 
     pub fn list(&mut self, profile: &Profile, options: &Options, search: &str, folding: &Folding) {
         let search = search.to_lowercase();
-        let is_found = |row: &Row| {
-            search.is_empty()
-                || values(row, profile, options).any(|value| shown_text_has(value, &search))
-        };
+        let is_found = |row: &Row| row_has(row, profile, options, &search);
         let is_large = |row: &Row| self.table.share(row.weight()) >= options.percent_limit;
         self.nested = options.hierarchy.then(|| {
             hierarchy::nest(
@@ -193,6 +190,11 @@ impl Pane {
         self.top =
             self.top.min(lowest).clamp((self.cursor + 1).saturating_sub(self.height), self.cursor);
     }
+}
+
+pub fn row_has(row: &Row, profile: &Profile, options: &Options, lowercase: &str) -> bool {
+    lowercase.is_empty()
+        || values(row, profile, options).any(|value| shown_text_has(value, lowercase))
 }
 
 fn shown_text_has(value: Value, lowercase: &str) -> bool {

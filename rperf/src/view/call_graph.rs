@@ -128,7 +128,12 @@ impl CallGraphs {
             for node in base + 1..self.tree.end(base) {
                 let row = row_of.entry(self.tree.label(node)).or_insert_with_key(|&label| {
                     let location = Id::from_index(label as usize);
-                    let frame = Sample { origin, location, callers: Callers::NONE };
+                    let frame = Sample {
+                        origin,
+                        location,
+                        callers: Callers::NONE,
+                        extra: crate::profile::Extra::NONE,
+                    };
                     let row = wanted.get(&codes(profile, &options.keys, frame));
                     row.copied().filter(|_| passes(frame))
                 });

@@ -7,7 +7,10 @@ use indexmap::IndexMap;
 use super::Options;
 use super::keys::{COMM, Key};
 use super::row::{Codes, Part, Row};
-use crate::profile::{CUT, Count, Id, Location, Origin, Profile, Sample};
+use crate::profile::{CUT, Count, Extra, Id, Location, Origin, Profile, Sample};
+
+/// All that a key can depend on, besides the location.
+type Reached = (Id<Origin>, Id<Extra>);
 
 pub struct Grouped {
     pub rows: IndexMap<Codes, Row, RandomState>,
@@ -23,7 +26,7 @@ pub fn codes(profile: &Profile, keys: &[Key], sample: Sample) -> Codes {
 
 /// For each origin, the first of those that no sort key or filter tells from it.
 pub fn alike_origins(profile: &Profile, options: &Options) -> Vec<Id<Origin>> {
-    let Some((any, _)) = profile.samples().next() else { return Vec::new() };
+    let Some((any, _)) = profile.counts_of(options.unit).next() else { return Vec::new() };
     let filter_keys = options.filter.conditions.iter().map(|condition| condition.key);
     let keys: Vec<Key> = options.keys.iter().copied().chain(filter_keys).chain([&COMM]).collect();
     let mut firsts = HashMap::default();
@@ -53,7 +56,7 @@ pub fn by_event(profile: &Profile, options: &Options) -> Vec<Grouped> {
         rows: IndexMap::default(),
         totals: zeros.clone(),
         shown: zeros.clone(),
-        whole_stacks: (profile.layout.has_stacks && !profile.layout.has_unchecked_stacks)
+        whole_stacks: (options.has_stacks(profile) && !profile.layout.has_unchecked_stacks)
             .then(|| zeros.clone()),
     };
     let mut events: Vec<Grouped> = profile.layout.events.iter().map(empty).collect();
@@ -61,11 +64,12 @@ pub fn by_event(profile: &Profile, options: &Options) -> Vec<Grouped> {
     let mut last_counted = vec![Vec::new(); events.len()];
     let has_children = options.has_children(profile);
     let (alike, cut_frames) = (alike_origins(profile, options), cut_frames(profile));
-    // For each location, the origin that last reached it and their row. Callers repeat endlessly.
-    let mut last_rows: Vec<Option<(Id<Origin>, Option<u32>)>> = vec![None; profile.locations.len()];
+    // For each location, the origin and extra that last reached it, and their row. Callers repeat endlessly.
+    let mut last_rows: Vec<Option<(Reached, Option<u32>)>> = vec![None; profile.locations.len()];
     let mut passes = options.filter.on(profile);
-    for (index, (sample, count)) in profile.samples().enumerate() {
-        let (origin, like) = (&profile.origins[sample.origin], alike[sample.origin.index()]);
+    for (index, (sample, count)) in profile.counts_of(options.unit).enumerate() {
+        let (origin, like) =
+            (&profile.origins[sample.origin], (alike[sample.origin.index()], sample.extra));
         let (event, core_type) = (usize::from(origin.event), usize::from(origin.core_type));
         let (grouped, last_counted) = (&mut events[event], &mut last_counted[event]);
         grouped.totals[core_type] += count;
@@ -77,7 +81,7 @@ pub fn by_event(profile: &Profile, options: &Options) -> Vec<Grouped> {
         let mut count_frame = |location: Id<Location>, own: Count| {
             let frame = Sample { location, ..sample };
             let last_row = &mut last_rows[location.index()];
-            last_row.take_if(|(origin, _)| *origin != like);
+            last_row.take_if(|(reached, _)| *reached != like);
             let (_, row) = *last_row.get_or_insert_with(|| {
                 let row = passes(frame).then(|| {
                     let entry = grouped.rows.entry(codes(profile, &options.keys, frame));

@@ -4,8 +4,9 @@ use std::borrow::Cow;
 
 use anyhow::Result;
 
+use super::{Row, branch_keys, load_keys};
 use crate::error::nearest;
-use crate::profile::{Id, Name, Profile, Sample};
+use crate::profile::{Id, Name, Profile, Sample, Unit};
 use crate::usage;
 
 /// What a key says about a sample.
@@ -51,6 +52,16 @@ pub enum Needs {
     Threads,
     Cpus,
     Cgroups,
+    Branches,
+    BranchFunctions,
+    BranchCycles,
+    Loads,
+    DataAddresses,
+    /// One of an access's three weights. A row shows that of one sample, or the sum of all.
+    Weight {
+        field: usize,
+        is_sum: bool,
+    },
 }
 
 #[derive(Debug)]
@@ -65,6 +76,26 @@ pub struct SortKey {
 }
 
 pub type Key = &'static SortKey;
+
+impl SortKey {
+    /// What a table must count for the key to apply. Any will do for a key of [`Unit::Samples`].
+    pub fn unit(&self) -> Unit {
+        match self.needs {
+            Needs::Branches | Needs::BranchFunctions | Needs::BranchCycles => Unit::Branches,
+            Needs::Loads | Needs::DataAddresses | Needs::Weight { .. } => Unit::Loads,
+            _ => Unit::Samples,
+        }
+    }
+
+    pub fn of_row<'a>(&self, profile: &'a Profile, row: &Row) -> Value<'a> {
+        match (self.needs, (self.value)(profile, row.example)) {
+            (Needs::Weight { is_sum: true, .. }, Value::Number(each)) => {
+                Value::Number(each.saturating_mul(row.own.samples as i64))
+            }
+            (_, value) => value,
+        }
+    }
+}
 
 impl PartialEq for SortKey {
     fn eq(&self, other: &Self) -> bool {
@@ -176,11 +207,22 @@ pub static SYMBOL: SortKey = SortKey {
 pub static ALL: &[Key] =
     &[&COMM, &PROCESS, &THREAD, &TID, &CPU, &CORE_TYPE, &CGROUP, &DSO, &SYMBOL];
 
+/// The keys that a live table starts with.
+pub fn live_order(unit: Unit) -> &'static [Key] {
+    static BY_FUNCTION: [Key; 2] = [&DSO, &SYMBOL];
+    if unit == Unit::Branches { &branch_keys::TOP_ORDER } else { &BY_FUNCTION }
+}
+
+/// [`ALL`], and the keys of branches and memory accesses.
+pub fn of_every_unit() -> impl Iterator<Item = Key> + Clone {
+    ALL.iter().chain(&branch_keys::ALL).chain(&load_keys::ALL).copied()
+}
+
 pub fn parse(typed: &str) -> Result<Key> {
     let name = typed.to_lowercase();
     let name = if name == "symbol" { SYMBOL.name } else { &name };
-    let names = || ALL.iter().map(|key| key.name);
-    ALL.iter().copied().find(|key| key.name == name).ok_or_else(|| {
+    let names = || of_every_unit().map(|key| key.name);
+    of_every_unit().find(|key| key.name == name).ok_or_else(|| {
         match nearest(name, names().chain(["symbol"])) {
             Some(meant) => usage!("unknown sort key '{typed}'; did you mean {meant}?"),
             None => usage!(

@@ -1,13 +1,17 @@
 //! Tables of a profile. A view is a pure function of a profile and its options, so sorting,
 //! filtering and merging core types lose nothing and are the same in every command.
 
+pub mod branch_keys;
 pub mod call_graph;
 pub mod call_tree;
+pub mod data_source;
 mod filter;
 pub mod flame;
 mod group;
 pub mod hierarchy;
 pub mod keys;
+pub mod latency;
+pub mod load_keys;
 mod row;
 #[cfg(test)]
 mod stack_tests;
@@ -20,12 +24,15 @@ use self::group::Grouped;
 use self::keys::Needs;
 pub use self::keys::{Key, Value};
 pub use self::row::{Codes, Part, Row};
-use crate::profile::{Count, Detail, EventInfo, Origin, Precision, Profile, Slice};
+use crate::profile::{
+    BranchStats, Count, Detail, EventInfo, Extras, Origin, Precision, Profile, Slice, Unit,
+};
 
 pub const NOTHING_TO_MERGE: &str = "--hybrid-merge: no events to merge across core PMUs";
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
+    pub unit: Unit,
     /// Never empty.
     pub keys: Vec<Key>,
     pub filter: Filter,
@@ -52,21 +59,37 @@ impl Options {
         let needs =
             |what| self.keys.iter().copied().chain(filter_keys()).any(|key| key.needs == what);
         Detail {
-            precision: if needs(Needs::Functions) { Precision::Function } else { Precision::File },
+            precision: if needs(Needs::Functions) || needs(Needs::BranchFunctions) {
+                Precision::Function
+            } else {
+                Precision::File
+            },
             threads: needs(Needs::Threads),
             cpus: needs(Needs::Cpus),
             cgroups: needs(Needs::Cgroups),
-            stacks: self.children || self.call_graph.is_some(),
+            stacks: self.unit == Unit::Samples && (self.children || self.call_graph.is_some()),
+            extras: Extras {
+                branches: self.unit == Unit::Branches,
+                cycles: needs(Needs::BranchCycles),
+                loads: self.unit == Unit::Loads,
+                weights: self.keys.iter().any(|key| matches!(key.needs, Needs::Weight { .. })),
+                data_addresses: needs(Needs::DataAddresses),
+            },
         }
+    }
+
+    /// Only plain samples have callers.
+    fn has_stacks(&self, profile: &Profile) -> bool {
+        profile.layout.has_stacks && self.unit == Unit::Samples
     }
 
     /// A hierarchy adds rows up, and inclusive counts do not add up.
     pub fn has_children(&self, profile: &Profile) -> bool {
-        self.children && profile.layout.has_stacks && !self.hierarchy
+        self.children && self.has_stacks(profile) && !self.hierarchy
     }
 
     pub fn shown_call_graph(&self, profile: &Profile) -> Option<CallGraph> {
-        self.call_graph.filter(|_| profile.layout.has_stacks)
+        self.call_graph.filter(|_| self.has_stacks(profile))
     }
 
     pub fn order(&self, profile: &Profile) -> Order {
@@ -91,6 +114,10 @@ pub struct Table {
     pub unsampled: u64,
     /// The samples whose stacks were not cut, if there are stacks.
     pub whole_stacks: Option<u64>,
+    /// In a table of branches. No filter changes them.
+    pub branches: Option<BranchStats>,
+    /// In a table of memory accesses, by each row's codes.
+    pub latencies: foldhash::HashMap<Codes, latency::Latencies>,
     /// The period that is 100%.
     whole: u64,
     /// Heaviest first. Flat, also for a hierarchy.
@@ -146,6 +173,9 @@ pub fn tables(profile: &Profile, options: &Options) -> Vec<Table> {
         }
     }
     for table in &mut tables {
+        if options.unit == Unit::Loads {
+            table.latencies = latency::by_row(profile, options, table);
+        }
         let limit = options.max_rows.filter(|_| !options.hierarchy).unwrap_or(usize::MAX);
         row::rank(&mut table.rows, |row| row, limit, profile, &options.keys);
     }
@@ -177,6 +207,9 @@ fn table(
         lost: parts().fold(0, |sum, part| part.lost.saturating_add(sum)),
         unsampled: parts().fold(0, |sum, part| part.unsampled.saturating_add(sum)),
         whole_stacks: grouped.whole_stacks.as_deref().map(|whole| sum(whole).samples),
+        branches: (options.unit == Unit::Branches)
+            .then(|| parts().map(|part| &part.branches).sum()),
+        latencies: Default::default(),
         whole: if options.relative { shown.period } else { total.period },
         rows,
     }

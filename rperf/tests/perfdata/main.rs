@@ -3,6 +3,8 @@
 mod corpus;
 mod damage;
 mod format;
+mod hardware;
+mod raw;
 mod reading;
 mod symbols;
 mod writer;
@@ -24,7 +26,8 @@ macro_rules! trials {
 }
 
 fn main() {
-    let topics = [corpus::trials, damage::trials, format::trials, symbols::trials];
+    let topics =
+        [corpus::trials, damage::trials, format::trials, hardware::trials, symbols::trials];
     let trials: Vec<Trial> = topics.iter().flat_map(|trials| trials()).collect();
     libtest_mimic::run(&Arguments::from_args(), trials).exit();
 }

@@ -15,6 +15,7 @@ pub enum Need {
     /// The perf that [`peer_perf`] names.
     Perf,
     HybridPmu,
+    BranchStacks,
     OneCoreType,
     NoPmu,
     FileSystem(&'static str),
@@ -52,6 +53,11 @@ impl Need {
             Self::HybridPmu => (
                 pmus() > 1 || env::var_os("RPERF_GUEST_HYBRID").is_some(),
                 "two core PMUs: cargo xtask vm".into(),
+            ),
+            Self::BranchStacks => (
+                env::var_os("RPERF_GUEST_BRANCHES").is_some()
+                    || fs::exists("/sys/devices/cpu/caps/branches").unwrap(),
+                "branch stacks: cargo xtask vm power10".into(),
             ),
             Self::OneCoreType => (pmus() <= 1, "a machine with one core type".into()),
             Self::NoPmu => (pmus() == 0, "a machine without a PMU".into()),

@@ -8,6 +8,7 @@ macro_rules! topics {
     };
 }
 
+mod branches;
 mod core_types;
 mod counting;
 mod errors;
@@ -17,6 +18,7 @@ mod flamegraph;
 mod hybrid;
 mod kernel;
 mod like_perf;
+mod loads;
 mod machine;
 mod output;
 mod privileges;
@@ -26,4 +28,4 @@ mod stat;
 mod symbols;
 mod tui;
 
-topics!(counting events processes files symbols kernel output recording flamegraph errors privileges tui core_types hybrid stat like_perf machine);
+topics!(counting events processes files symbols kernel output recording flamegraph errors privileges tui core_types hybrid branches loads stat like_perf machine);

@@ -3,6 +3,7 @@
 //! Some steps apply to a block, as in `fork=3 [ pin=0 spin=first:20 ]`. Work is measured in
 //! milliseconds of the thread's CPU time, so that a busy machine changes no answer.
 
+mod branches;
 mod kernel;
 mod tasks;
 mod work;
@@ -34,6 +35,8 @@ fn perform(step: &str, block: impl Fn() + Sync) {
         "faults" => work::fault(number(), |_| ()),
         "renaming-faults" => work::fault_under_many_names(number()),
         "slow-faults" => work::fault_slowly(number()),
+        "branch-mix" => branches::mix(number()),
+        "touch-variable" => branches::touch_variable(),
         "vdso" => work::call_vdso(number()),
         "random" => kernel::read_random_bytes(number()),
         "hash" => kernel::hash(arguments[0], number()),

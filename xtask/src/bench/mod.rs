@@ -2,6 +2,7 @@
 
 mod arena;
 mod bpf;
+mod branches;
 mod footprint;
 mod measure;
 mod recording;
@@ -28,7 +29,7 @@ use crate::{run, tools};
 #[derive(clap::Args)]
 pub struct Options {
     /// The scenarios to run [default: all]
-    #[arg(value_name = "SCENARIO", value_parser = PossibleValuesParser::new(SCENARIOS.iter().map(|scenario| scenario.name).chain([stat::NAME, recording::NAME])))]
+    #[arg(value_name = "SCENARIO", value_parser = PossibleValuesParser::new(SCENARIOS.iter().map(|scenario| scenario.name).chain([stat::NAME, recording::NAME, branches::NAME])))]
     scenarios: Vec<String>,
     /// How long each tool runs
     #[arg(long, default_value_t = 60, value_parser = value_parser!(u64).range(3..=86_400))]
@@ -39,6 +40,9 @@ pub struct Options {
     /// Measure this rperf instead of building one
     #[arg(long, value_name = "FILE")]
     rperf: Option<PathBuf>,
+    /// The folder of recordings, for the `branches` scenario
+    #[arg(long, value_name = "DIR", env = "RPERF_CORPUS")]
+    corpus: Option<PathBuf>,
     /// The command that runs perf, which may be several words
     #[arg(long, value_name = "COMMAND", env = "RPERF_PEER_PERF", default_value = "perf")]
     perf: String,
@@ -61,6 +65,9 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
         let again = again.arg(env::current_exe()?).arg("bench").args(scenarios);
         let again = again.args(options.no_baseline.then_some("--no-baseline"));
         let again = again.args(["--perf", perf, "--bpftrace", bpftrace, "--rperf"]).arg(rperf);
+        let again = again.args(
+            options.corpus.iter().flat_map(|folder| ["--corpus".as_ref(), folder.as_os_str()]),
+        );
         return Ok(again.arg(format!("--seconds={seconds}")).quiet().run()?);
     }
 
@@ -83,6 +90,16 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
     report::print_preamble(versions.iter().flatten(), options.seconds)?;
 
     let is_chosen = |name| options.scenarios.is_empty() || options.scenarios.contains(&name);
+    if is_chosen(branches::NAME.to_owned()) {
+        let profile = if options.rperf.is_some() { "dev" } else { "release" };
+        match options.corpus.as_ref().filter(|_| versions[Program::Perf as usize].is_some()) {
+            Some(corpus) => print!("{}", branches::run(shell, corpus, profile, command)?),
+            None => println!(
+                "\nThe `{}` scenario is skipped: it needs perf and RPERF_CORPUS.",
+                branches::NAME
+            ),
+        }
+    }
     if is_chosen(stat::NAME.to_owned()) {
         let perf = versions[Program::Perf as usize].as_ref().map(|_| command(Program::Perf));
         print!("{}", stat::measure(command(Program::Rperf), perf)?);

@@ -46,6 +46,16 @@ const ARM64: Arch = Arch {
     console: "ttyAMA0",
 };
 
+const POWER10: Arch = Arch {
+    target: "powerpc64le-unknown-linux-gnu",
+    debian: "ppc64el",
+    gnu: "powerpc64le-linux-gnu",
+    qemu_package: "qemu-system-ppc",
+    qemu: "qemu-system-ppc64",
+    qemu_arguments: "-M pseries,x-vof=on -cpu power10",
+    console: "hvc0",
+};
+
 const PLAIN: Guest = Guest {
     name: "x86-64-6.1",
     arch: &X86_64,
@@ -53,7 +63,7 @@ const PLAIN: Guest = Guest {
     cpus: 4,
     command_line: "",
     device_tree: None,
-    tests: &["counting::", "processes::", "files::", "kernel::", "machine::"],
+    tests: &["counting::", "processes::", "files::", "kernel::", "machine::", "loads::"],
 };
 
 const HYBRID: Guest = Guest {
@@ -63,7 +73,7 @@ const HYBRID: Guest = Guest {
     cpus: 4,
     command_line: "RPERF_GUEST_HYBRID=1",
     device_tree: Some(include_str!("hybrid.dts")),
-    tests: &["hybrid::", "stat::", "counting::", "kernel::", "machine::"],
+    tests: &["hybrid::", "stat::", "counting::", "kernel::", "machine::", "loads::"],
 };
 
 pub const GUESTS: &[Guest] = &[
@@ -71,4 +81,14 @@ pub const GUESTS: &[Guest] = &[
     Guest { name: "arm64-6.12", kernel: ("trixie", "linux-image-arm64"), ..HYBRID },
     PLAIN,
     Guest { name: "x86-64-6.12", kernel: ("trixie", "linux-image-cloud-amd64"), ..PLAIN },
+    Guest {
+        name: "power10",
+        arch: &POWER10,
+        // This suite's default kernel for POWER has no BTF.
+        kernel: ("bookworm", "linux-image-6.12-powerpc64le"),
+        cpus: 2,
+        command_line: "RPERF_GUEST_BRANCHES=1",
+        device_tree: None,
+        tests: &["branches::", "loads::"],
+    },
 ];

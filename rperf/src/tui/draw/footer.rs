@@ -33,6 +33,7 @@ pub fn render(frame: &mut Frame, area: Rect, app: &App, profile: &Profile) {
             "merge" => profile.layout.can_merge(),
             "freeze" | "zero" => app.status.is_live,
             "flame" => profile.layout.has_stacks || app.flame.is_some(),
+            "branches" => profile.layout.has_branches && app.flame.is_none(),
             "reverse" => profile.layout.has_stacks && app.flame.is_none(),
             "core colours" => profile.layout.is_hybrid() && app.flame.is_some(),
             "sort" | "tree" | "file" | "thread" | "full name" => app.flame.is_none(),

@@ -9,7 +9,7 @@ use ratatui::widgets::{Block, BorderType, Clear, Padding, Paragraph};
 use crate::output::columns::label;
 use crate::output::names::printable;
 use crate::profile::Profile;
-use crate::tui::app::{App, menu_keys};
+use crate::tui::app::App;
 use crate::tui::bindings::{BINDINGS, Binding};
 use crate::tui::pane::Pane;
 use crate::tui::theme;
@@ -53,8 +53,8 @@ pub fn help(frame: &mut Frame, scroll: u16) -> u16 {
     show(frame, "Help: keys", "Esc closes", lines.into(), scroll)
 }
 
-pub fn sort_menu(frame: &mut Frame, app: &App, cursor: usize) {
-    let lines = menu_keys().into_iter().enumerate().map(|(index, key)| {
+pub fn sort_menu(frame: &mut Frame, app: &App, profile: &Profile, cursor: usize) {
+    let lines = app.menu_keys(profile).into_iter().enumerate().map(|(index, key)| {
         let place = app
             .options
             .keys
@@ -74,9 +74,7 @@ pub fn details(frame: &mut Frame, app: &App, profile: &Profile, scroll: u16) -> 
     let mut facts = Vec::new();
     if let Some(row) = app.pane().and_then(Pane::selected) {
         let shown_keys = &app.options.keys[..=row.depth()];
-        facts.extend(
-            shown_keys.iter().map(|key| (key.header, label((key.value)(profile, row.example)))),
-        );
+        facts.extend(shown_keys.iter().map(|key| (key.header, label(key.of_row(profile, row)))));
         if shown_keys.contains(&&keys::SYMBOL) || shown_keys.contains(&&keys::DSO) {
             let dso = &profile.dsos[profile.function_at(row.example.location).dso];
             let text =
