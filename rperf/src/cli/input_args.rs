@@ -5,13 +5,14 @@ use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::record::DEFAULT_FILE;
 use super::warn;
+use crate::normalise::Resolver;
 use crate::profile::{Detail, Profile};
 use crate::{perfdata, pprof};
 
@@ -57,6 +58,12 @@ fn name(path: &Path) -> String {
 }
 
 impl InputArgs {
+    /// Finds the profile's files on this machine, so that source lines can be looked up.
+    pub fn offer_dwarf(&self, profile: &mut Profile) -> Result<()> {
+        perfdata::Store::new(self.symfs.as_deref(), SystemTime::now())?.offer_dwarf(profile);
+        Ok(())
+    }
+
     /// The sum of these files and of the profiles in these folders.
     pub fn load(&self, paths: &[PathBuf], detail: Detail) -> Result<Profile> {
         if let Some(symfs) = &self.symfs {
@@ -154,6 +161,16 @@ impl<'a> Reader<'a> {
     }
 
     fn read(&self, path: &Path, done: u64) -> Result<Profile> {
+        let mut profile = self.read_samples(path, done)?;
+        if self.detail.lines && profile.sources.files.is_empty() {
+            self.args.offer_dwarf(&mut profile)?;
+        }
+        Resolver::new(self.detail).finish(&mut profile);
+        profile.sources.files.clear();
+        Ok(profile)
+    }
+
+    fn read_samples(&self, path: &Path, done: u64) -> Result<Profile> {
         self.progress(done);
         let file = if path == Path::new(STANDARD_INPUT) {
             ensure!(!io::stdin().is_terminal(), "it is a terminal; pipe a profile in");

@@ -59,7 +59,8 @@ impl OutputArgs {
     /// What a source must keep for the chosen outputs.
     pub fn detail(&self, options: &Options) -> Detail {
         if self.is_interactive() || self.pprof.is_some() {
-            let mut detail = Detail::EVERYTHING;
+            let Detail { inlined, lines, .. } = options.detail();
+            let mut detail = Detail { inlined, lines, ..Detail::EVERYTHING };
             detail.extras.data_addresses = options.detail().extras.data_addresses;
             return detail;
         }
@@ -70,6 +71,10 @@ impl OutputArgs {
             detail.precision = detail.precision.max(Precision::Function);
             detail.stacks = true;
         }
+        if detail.inlined && detail.precision == Precision::Function {
+            detail.precision = Precision::Inlined;
+        }
+        detail.inlined &= detail.precision > Precision::Function;
         detail
     }
 

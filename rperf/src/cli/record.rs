@@ -27,6 +27,9 @@ pub struct Args {
     /// With --mem-mode, keep the address that each load read
     #[arg(short, long, requires = "mem_mode")]
     data: bool,
+    /// Look up neither inlined functions nor source lines for stacks
+    #[arg(long)]
+    no_inline: bool,
     #[command(flatten)]
     sampling: SamplingArgs,
     #[command(flatten)]
@@ -41,6 +44,7 @@ pub async fn run(args: Args) -> Result<u8> {
     };
     let mut plan = args.sampling.plan(|machine| args.target.target(machine), Detail::EVERYTHING)?;
     plan.detail.extras.data_addresses = args.data;
+    plan.detail.inlined = !args.no_inline;
     let file = ProfileFile::check(&args.output)?;
     if let Some(command) = plan.target.command.as_mut().filter(|_| args.output == Path::new("-")) {
         command.stdout(std::io::stderr());

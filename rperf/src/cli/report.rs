@@ -100,6 +100,7 @@ pub fn run(mut args: Args) -> Result<u8> {
     args.output.write_files(&profile, &options)?;
     let subject = input_args::describe(&paths);
     if args.output.is_interactive() {
+        args.input.offer_dwarf(&mut profile)?;
         super::block_on(async {
             let mut interrupts = Interrupts::listen()?;
             tui::browse(&mut profile, options, subject, &save_here, interrupts.next()).await

@@ -56,6 +56,12 @@ pub struct ViewArgs {
     /// With call stacks, rank rows by all that they call (the default)
     #[arg(long, overrides_with = "no_children", hide = true)]
     children: bool,
+    /// Give inlined functions no frames of their own
+    #[arg(long)]
+    no_inline: bool,
+    /// Give inlined functions frames of their own (the default)
+    #[arg(long, overrides_with = "no_inline", hide = true)]
+    inline: bool,
 }
 
 fn sort_help() -> String {
@@ -108,6 +114,7 @@ impl ViewArgs {
             merge: self.hybrid_merge,
             hierarchy: self.hierarchy,
             children: !self.no_children,
+            hide_inlined: self.no_inline,
             call_graph: Some(CallGraph::default()),
             relative: self.percentage == Percentage::Relative,
             percent_limit: self.percent_limit,

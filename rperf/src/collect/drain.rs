@@ -11,6 +11,7 @@ use crate::profile::Profile;
 use crate::sys::process;
 
 const SWEEP_INTERVAL: u64 = 2_000_000_000;
+const NAMING_INTERVAL: u64 = 250_000_000;
 
 /// What the halves of one drain had in common.
 #[derive(Default)]
@@ -31,7 +32,16 @@ impl Collector {
         }
         let cutoff = process::now();
         let attached = self.follow_processes(cutoff);
+        let is_sweep_due = cutoff > self.swept_at + SWEEP_INTERVAL;
+        let is_naming_due = is_sweep_due || cutoff > self.named_at + NAMING_INTERVAL;
+        if is_naming_due {
+            self.reader.locator.tracker.files.jits.follow();
+        }
         let drained = self.read_halves(profile);
+        if is_naming_due {
+            self.resolver.exchange(profile);
+            self.named_at = cutoff;
+        }
 
         let locator = &mut self.reader.locator;
         locator.tracker.processes.forget_before(began);
@@ -40,8 +50,10 @@ impl Collector {
             state.quiet_until.set(self.pacing.quiet_until(cutoff));
             state.urgent_from.set(self.pacing.urgent_from(cutoff));
         }
-        if cutoff > self.swept_at + SWEEP_INTERVAL {
+        if is_sweep_due {
             locator.tracker.sweep(process::now());
+            locator.tracker.files.jits.settle(locator.precision, profile);
+            profile.release_dwarf();
             locator.kernel.forget_transient();
             self.swept_at = cutoff;
         }

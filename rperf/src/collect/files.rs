@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
 
+use super::jits::Jits;
 use super::pacing::Findings;
 use super::procfs;
 use crate::normalise::{Code, CodeInfo, MappedFile, Mapping};
@@ -52,6 +53,7 @@ pub struct Files {
     opened: HashMap<(u64, u64, PathBuf), Opened>,
     vdso: Option<Rc<Code>>,
     pub findings: Findings,
+    pub jits: Jits,
 }
 
 impl Files {
@@ -64,7 +66,7 @@ impl Files {
     fn find(&mut self, mapping: &Mapping, holder: Holder) -> Rc<Code> {
         let file = &*mapping.file;
         if file.is_anonymous() {
-            return Code::nameless(CodeInfo::generated(holder.pid));
+            return self.jits.code(holder.pid);
         }
         let path = file.path.as_os_str().as_bytes();
         let path = Path::new(std::ffi::OsStr::from_bytes(

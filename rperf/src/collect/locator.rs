@@ -24,7 +24,7 @@ pub struct Locator {
     pub tracker: Tracker,
     pub kernel: Rc<Code>,
     unknown: Rc<Code>,
-    precision: Precision,
+    pub precision: Precision,
     pub has_kernel_samples: bool,
 }
 

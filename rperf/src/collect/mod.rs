@@ -11,6 +11,7 @@ pub mod explain;
 mod extras;
 mod files;
 mod hotplug;
+mod jits;
 mod locator;
 mod object;
 mod pacing;
@@ -53,7 +54,7 @@ pub use self::twin::Twin;
 use self::unsampled::Unsampled;
 use self::watch::Watch;
 use crate::machine::Rate;
-use crate::normalise::{Code, CodeInfo, KERNEL};
+use crate::normalise::{Code, CodeInfo, KERNEL, Resolver};
 use crate::profile::{Overhead, Profile, Unit};
 use crate::sys::doorbell::Doorbell;
 use crate::sys::perf::Subject;
@@ -69,6 +70,7 @@ pub struct Collector {
     events: Events,
     logs: Logs,
     reader: Reader,
+    resolver: Resolver,
     attacher: Attacher,
     pub watch: Watch,
     pacing: Pacing,
@@ -77,6 +79,8 @@ pub struct Collector {
     are_kernel_names_hidden: bool,
     drained_at: u64,
     swept_at: u64,
+    /// When maps and DWARF were last looked at.
+    named_at: u64,
     is_stopped: bool,
 }
 
@@ -155,6 +159,7 @@ impl Collector {
                 loaded.stacks,
                 detail,
             ),
+            resolver: Resolver::new(detail),
             attacher,
             watch: Watch::start(target.scope, target.command, target.duration)?,
             pacing: Pacing::default(),
@@ -163,6 +168,7 @@ impl Collector {
             are_kernel_names_hidden,
             drained_at,
             swept_at: drained_at,
+            named_at: 0,
             is_stopped: false,
         };
         if collector.reader.stacks.is_some() {
@@ -195,7 +201,11 @@ impl Collector {
             return Ok(());
         }
         let counted = self.events.counted();
+        self.named_at = 0;
         self.drain(profile)?;
+        let locator = &mut self.reader.locator;
+        locator.tracker.files.jits.settle(locator.precision, profile);
+        profile.expand_inlined();
         for (index, chosen) in self.events.chosen.iter().enumerate() {
             let (event, modifiers) = (&chosen.event, &chosen.event.modifiers);
             // A clock goes on counting in the modes that it does not sample.
@@ -220,6 +230,7 @@ impl Collector {
     pub fn stop(&mut self, profile: &mut Profile) -> Result<()> {
         self.events.stop();
         self.update(profile)?;
+        self.resolver.finish(profile);
         self.is_stopped = true;
         Ok(())
     }

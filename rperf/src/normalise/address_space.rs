@@ -50,8 +50,16 @@ impl MappedFile {
     /// Memory that no file backs, in which code can only have been generated.
     pub fn is_anonymous(&self) -> bool {
         let path = self.path.as_os_str().as_bytes();
-        let prefixes: [&[u8]; 7] =
-            [b"//anon", b"/dev/zero", b"/anon_hugepage", b"/SYSV", b"[heap]", b"[stack", b"[anon"];
+        let prefixes: [&[u8]; 8] = [
+            b"//anon",
+            b"/dev/zero",
+            b"/anon_hugepage",
+            b"/SYSV",
+            b"[heap]",
+            b"[stack",
+            b"[anon",
+            b"/memfd:doublemapper",
+        ];
         path.is_empty() || prefixes.iter().any(|prefix| path.starts_with(prefix))
     }
 }
@@ -130,9 +138,13 @@ impl AddressSpace {
         self.changed_at
     }
 
-    pub fn map(&mut self, new: Mapping) {
+    pub fn map(&mut self, mut new: Mapping) {
         if new.start >= new.end {
             return;
+        }
+        if new.file.is_anonymous() {
+            // Generated code is named by its address.
+            new.file_offset = new.start;
         }
         let overlapping = self.overlapping(new.start, new.end);
         let old = &self.current[overlapping.clone()];

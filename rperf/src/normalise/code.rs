@@ -10,7 +10,7 @@ use rperf_common::branch::BranchType;
 
 use super::instruction;
 use crate::profile::{Dso, Epoch, Function, Id, Location, Precision, Profile, UNKNOWN};
-use crate::symbols::{FileSymbols, Symbols, Variables};
+use crate::symbols::{FileSymbols, JitMap, Symbols, Variables};
 use crate::unwind::FileRules;
 
 pub const KERNEL: &str = "[kernel.kallsyms]";
@@ -52,7 +52,8 @@ impl CodeInfo {
             build_id: profile.name(&self.build_id),
             is_kernel: self.is_kernel,
         };
-        let function = Function { dso: profile.dsos.intern(dso), name: profile.name(name) };
+        let function =
+            Function { dso: profile.dsos.intern(dso), name: profile.name(name), is_inlined: false };
         profile.functions.intern(function)
     }
 }
@@ -63,6 +64,12 @@ enum Names {
     File(Rc<FileSymbols>),
     /// Offsets are addresses, which must not reach the profile.
     Memory(Box<dyn Symbols>),
+    /// As `Memory`, but the map may name an address only after its samples. Until then its
+    /// location's offset is the address XOR `key`, the first such address.
+    Generated {
+        map: Box<JitMap>,
+        key: OnceCell<u64>,
+    },
 }
 
 #[derive(Clone, Copy)]
@@ -101,6 +108,10 @@ impl Code {
 
     pub fn in_memory(info: CodeInfo, symbols: impl Symbols + 'static) -> Rc<Self> {
         Self::new(info, Names::Memory(Box::new(symbols)))
+    }
+
+    pub fn generated(info: CodeInfo, map: JitMap) -> Rc<Self> {
+        Self::new(info, Names::Generated { map: Box::new(map), key: OnceCell::new() })
     }
 
     fn new(info: CodeInfo, names: Names) -> Rc<Self> {
@@ -149,7 +160,13 @@ impl Code {
             (Names::File(_), Precision::Instruction) => {
                 profile.locations.intern(Location { function: known.function, offset })
             }
-            (Names::Memory(_), Precision::Instruction) => profile
+            (Names::File(file), Precision::Inlined)
+                if profile.layout.has_stacks && file.dwarf().is_some() =>
+            {
+                profile.locations.intern(Location { function: known.function, offset })
+            }
+            (Names::Generated { .. }, _) if known.is_transient => known.whole,
+            (Names::Memory(_) | Names::Generated { .. }, Precision::Instruction) => profile
                 .locations
                 .intern(Location { function: known.function, offset: offset - start }),
             _ => known.whole,
@@ -161,6 +178,7 @@ impl Code {
         let symbols: Option<&dyn Symbols> = match &self.names {
             Names::File(file) if precision != Precision::File => Some(&**file),
             Names::Memory(symbols) => Some(&**symbols),
+            Names::Generated { map, .. } if precision != Precision::File => Some(&**map),
             _ => None,
         };
         let (range, function, is_transient) =
@@ -176,9 +194,49 @@ impl Code {
                     (symbol.range, function, module.is_some())
                 }
             };
-        let offset = if self.file().is_some() { range.start } else { 0 };
+        let offset = match &self.names {
+            Names::File(file) => {
+                if let Some(dwarf) = file.dwarf().filter(|_| precision > Precision::Function) {
+                    profile.offer_dwarf(profile.functions[function].dso, dwarf);
+                }
+                range.start
+            }
+            Names::Generated { key, .. } if is_transient => offset ^ key.get_or_init(|| offset),
+            _ => 0,
+        };
         let whole = profile.locations.intern(Location { function, offset });
         Range { start: range.start, end: range.end, value: Known { function, whole, is_transient } }
+    }
+
+    /// Reads what has been added to the map of generated code, and tells whether anything has.
+    pub fn follow_map(&self) -> bool {
+        let has_grown = matches!(&self.names, Names::Generated { map, .. } if map.follow());
+        if has_grown {
+            self.cache.take();
+        }
+        has_grown
+    }
+
+    /// Whether this is generated code that has been sampled, and has no map.
+    pub fn lacks_map(&self) -> bool {
+        matches!(&self.names, Names::Generated { map, key } if map.is_empty() && key.get().is_some())
+    }
+
+    /// The unnamed locations of generated code that its map names by now, each with its new one.
+    pub fn name_late(
+        &self,
+        precision: Precision,
+        profile: &mut Profile,
+    ) -> Vec<(Id<Location>, Id<Location>)> {
+        let Names::Generated { map, key } = &self.names else { return Vec::new() };
+        let Some(key) = key.get() else { return Vec::new() };
+        let unknown = self.info.function(UNKNOWN, profile);
+        let unnamed = profile.locations.iter().filter(|(_, at)| at.function == unknown);
+        let named: Vec<_> = unnamed
+            .map(|(id, at)| (id, at.offset ^ key))
+            .filter(|&(_, address)| map.function_at(address).is_some())
+            .collect();
+        named.into_iter().map(|(id, at)| (id, self.locate(at, precision, profile))).collect()
     }
 
     /// Forgets the places of modules and BPF programs, which may have been unloaded.

@@ -7,9 +7,11 @@ mod data;
 mod instruction;
 mod processes;
 mod ranges;
+mod resolver;
 
 pub use self::address_space::{AddressSpace, MappedFile, Mapping, Span};
 pub use self::caller_chain::{CallerChain, cut_mark};
 pub use self::code::{Code, CodeInfo, KERNEL};
 pub use self::data::name_data;
 pub use self::processes::{Image, Processes};
+pub use self::resolver::Resolver;

@@ -136,8 +136,9 @@ impl Sheet<'_> {
 /// A value as perf prints it.
 pub fn label(value: Value) -> String {
     match value {
-        Value::Function { name, is_kernel } => {
-            format!("[{}] {}", if is_kernel { 'k' } else { '.' }, printable(name.demangled()))
+        Value::Function { name, is_kernel, is_inlined } => {
+            let mark = super::names::inlined_mark(is_inlined);
+            format!("[{}] {}{mark}", if is_kernel { 'k' } else { '.' }, printable(name.demangled()))
         }
         Value::Task(id, comm) => format!("{id}:{}", printable(comm)),
         _ => printable(&value.plain()).into_owned(),

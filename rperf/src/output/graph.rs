@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::columns::Sheet;
-use super::names::{fit, printable};
+use super::names::{fit, inlined_mark, printable};
 use crate::view::call_graph::{CallGraphs, Shape};
 use crate::view::call_tree::Node;
 use crate::view::{Codes, Order, Row, keys};
@@ -61,7 +61,8 @@ impl<'a> Graphs<'a> {
             let (indent, whole) = levels[call.depth];
             margin.truncate(indent);
             let name = printable(profile.names[function(call.location)].demangled());
-            let name = fit(&name, width);
+            let name =
+                fit(&name, width) + inlined_mark(profile.function_at(call.location).is_inlined);
             if call.period < whole {
                 let (stem, branch) =
                     if call.is_last { (' ', LAST_BRANCH) } else { ('|', OPEN_BRANCH) };

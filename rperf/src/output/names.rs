@@ -20,6 +20,11 @@ pub fn printable(name: &str) -> Cow<'_, str> {
     escaped.into()
 }
 
+/// What follows a function's name in text and on the screen.
+pub fn inlined_mark(is_inlined: bool) -> &'static str {
+    if is_inlined { " (inlined)" } else { "" }
+}
+
 /// Shortens a name to `width` columns. It gives up template arguments, innermost first, then
 /// parameters, and only then the middle of the name itself.
 pub fn fit(name: &str, width: usize) -> Cow<'_, str> {

@@ -44,9 +44,17 @@ impl<'a> Binaries<'a> {
         if file.is_anonymous() {
             // Generated code belongs to its process.
             file = self.file(FileIdentity { inode: mmap.pid.into(), ..FileIdentity::default() });
-            file.code.get_or_init(|| Code::nameless(CodeInfo::generated(mmap.pid)));
+            file.code.get_or_init(|| self.generated(mmap.pid));
         }
         Mapping { start: mmap.start, end: mmap.end, file_offset: mmap.file_offset, since: 0, file }
+    }
+
+    fn generated(&self, pid: u32) -> Rc<Code> {
+        let info = CodeInfo::generated(pid);
+        match self.wants_names().then(|| self.store.jit_map(pid)).flatten() {
+            Some(map) => Code::in_memory(info, map),
+            None => Code::nameless(info),
+        }
     }
 
     fn file(&mut self, identity: FileIdentity) -> Rc<MappedFile> {

@@ -31,6 +31,7 @@ use anyhow::Result;
 
 pub use self::attr::Attr;
 pub use self::container::is_perf_data;
+pub use self::store::Store;
 use crate::profile::{Detail, Profile};
 
 pub enum Input<'a> {

@@ -193,6 +193,7 @@ impl<'a> Replay<'a> {
             cgroup: cgroup.flatten().unwrap_or(self.no_cgroup),
         };
         let space = thread.space.borrow();
+        profile.layout.has_stacks |= detail.stacks && attr.samples(abi::PERF_SAMPLE_CALLCHAIN);
         let mut scene = Scene { space: &space, features: &self.features, profile };
         let has_branches = detail.extras.branches && attr.has_branches();
         let has_loads = detail.extras.loads && attr.has_loads();

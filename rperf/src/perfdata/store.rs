@@ -8,7 +8,10 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 
 use crate::normalise::MappedFile;
-use crate::symbols::{Contents, Elf, Root, change_time, open_regular};
+use crate::profile::Profile;
+use crate::symbols::{
+    Contents, Elf, FileSymbols, JitMap, MapPlace, Root, change_time, open_regular,
+};
 
 pub struct Store {
     symfs: Option<PathBuf>,
@@ -55,6 +58,34 @@ impl Store {
             .filter_map(|root| root.open(path).ok())
             .chain(self.in_symfs(path.file_name().unwrap_or_default().as_ref()))
             .chain(self.cached(build_id, name))
+    }
+
+    /// The names of a process's generated code. Here, another user's file could be about anything.
+    pub fn jit_map(&self, pid: u32) -> Option<JitMap> {
+        let own = (Path::new("/"), Some(rustix::process::geteuid().as_raw()));
+        let mut places = self.symfs.as_deref().map(|symfs| (symfs, None)).into_iter().chain([own]);
+        places.find_map(|(root, owner)| {
+            let tmp = Root::new(root).ok()?.folder("tmp".as_ref()).ok()?;
+            let map = JitMap::new(MapPlace { tmp, pid, owner, not_before: SystemTime::UNIX_EPOCH });
+            (!map.is_empty()).then_some(map)
+        })
+    }
+
+    /// Offers a profile the DWARF of those of its files that are here, in the same build.
+    pub fn offer_dwarf(&self, profile: &mut Profile) {
+        let files = profile.dsos.iter().filter(|(_, dso)| !dso.is_kernel);
+        let found = files.filter_map(|(id, dso)| {
+            let [path, build_id] = [dso.path, dso.build_id].map(|name| profile.names[name].raw());
+            let path = Some(Path::new(path)).filter(|_| {
+                !build_id.is_empty() && build_id.bytes().all(|b| b.is_ascii_hexdigit())
+            })?;
+            let mut candidates = self.candidates(path, build_id).filter_map(parse);
+            let elf = candidates.find(|elf| is_same_build(build_id, &elf.build_id))?;
+            Some((id, FileSymbols::new(elf, path, || self.roots()).dwarf()?.clone()))
+        });
+        for (dso, file) in found.collect::<Vec<_>>() {
+            profile.offer_dwarf(dso, &file);
+        }
     }
 
     pub fn in_symfs(&self, path: &Path) -> Option<File> {

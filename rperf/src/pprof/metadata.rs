@@ -19,6 +19,9 @@ pub struct Metadata {
     pub notes: Vec<String>,
     /// The ids of the mappings that hold kernel code.
     pub kernel_mappings: Vec<u64>,
+    /// Functions from this id on are inlined into the next frame.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_inlined_function: Option<u64>,
     /// By id, the mappings whose short name is not their path's last part.
     pub mapping_names: BTreeMap<String, String>,
 }

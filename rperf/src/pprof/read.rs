@@ -16,7 +16,7 @@ use super::metadata::Metadata;
 use super::proto::{self, field};
 use super::value_types::{self, Columns};
 use crate::profile::{
-    Callers, CoreTypeInfo, Count, Detail, Dso, Extra, Frame, Function, Id, Layout, Location,
+    Callers, CoreTypeInfo, Count, Detail, Dso, Extra, Frame, Function, Id, Layout, Line, Location,
     Origin, Precision, Profile, Sample, UNKNOWN,
 };
 
@@ -267,7 +267,7 @@ impl<'a> Reader<'a> {
         let (name, nothing) = (profile.name(UNKNOWN), profile.name(""));
         let dso =
             profile.dsos.intern(Dso { name, path: name, build_id: nothing, is_kernel: false });
-        let function = profile.functions.intern(Function { dso, name });
+        let function = profile.functions.intern(Function { dso, name, is_inlined: false });
         let mut reader = Self {
             budget,
             tables,
@@ -302,6 +302,8 @@ impl<'a> Reader<'a> {
             mappings.insert(mapping.id, (profile.dsos.intern(dso), mapping));
         }
         let unknown = profile.function_at(self.unknown);
+        let first_inlined =
+            metadata.and_then(|metadata| metadata.first_inlined_function).unwrap_or(u64::MAX);
         let (mut message, mut names) = (proto::Location::default(), HashMap::default());
         for &bytes in &tables.locations {
             message.clear();
@@ -317,7 +319,9 @@ impl<'a> Reader<'a> {
             if message.lines.is_empty() {
                 message.lines.push(proto::Line::default());
             }
-            let location = |line: &proto::Line| {
+            let last = message.lines.len() - 1;
+            let location = |(index, line): (usize, &proto::Line)| {
+                let is_inlined = index < last || line.function >= first_inlined;
                 let name = *names.entry(line.function).or_insert_with(|| {
                     let function = tables.functions.get(&line.function);
                     let names = function
@@ -328,12 +332,23 @@ impl<'a> Reader<'a> {
                         .find(|name| !name.is_empty())
                         .map_or(unknown.name, |name| profile.name(name))
                 });
-                let function = profile
-                    .functions
-                    .intern(Function { dso: mapping.map_or(unknown.dso, |(dso, _)| *dso), name });
-                profile.locations.intern(Location { function, offset: offset.unwrap_or(0) })
+                let function = profile.functions.intern(Function {
+                    dso: mapping.map_or(unknown.dso, |(dso, _)| *dso),
+                    name,
+                    is_inlined,
+                });
+                let location =
+                    profile.locations.intern(Location { function, offset: offset.unwrap_or(0) });
+                let file =
+                    tables.functions.get(&line.function).map_or("", |it| tables.string(it.file));
+                if offset.is_some() && !file.is_empty() {
+                    let line = Line { file: profile.name(file), number: line.line as u32 };
+                    profile.sources.lines.insert(location, line);
+                }
+                location
             };
-            self.locations.insert(message.id, message.lines.iter().map(location).collect());
+            self.locations
+                .insert(message.id, message.lines.iter().enumerate().map(location).collect());
         }
         Ok(())
     }
@@ -379,6 +394,8 @@ impl<'a> Reader<'a> {
             .locations
             .iter()
             .flat_map(|id| self.locations.get(id).map_or(unknown, |inlined| inlined));
+        let stack = stack
+            .filter(|&&location| self.detail.inlined || !profile.function_at(location).is_inlined);
         self.stack.splice(.., stack.copied().take(if self.detail.stacks { MAX_DEPTH } else { 1 }));
         self.budget.spend(self.stack.len(), profile)?;
         let (&location, call_sites) = self.stack.split_first().unwrap_or((&self.unknown, &[]));

@@ -15,7 +15,7 @@ use super::metadata::{Metadata, VERSION};
 use super::proto::{self, field};
 use super::{extras, value_types};
 use crate::machine::Rate;
-use crate::profile::{Dso, Extra, Id, Location, Profile, Unit};
+use crate::profile::{Dso, Extra, Function, Id, Location, Name, Profile, Unit};
 
 struct Writer<'a, W> {
     profile: &'a Profile,
@@ -37,11 +37,31 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> io::Result<()> {
         buffer: Vec::new(),
     };
     let mappings = writer.mappings()?;
-    writer.header(&mappings)?;
-    let locations = writer.code(&mappings)?;
+    let functions = functions(profile);
+    writer.header(&mappings, &functions)?;
+    let locations = writer.code(&mappings, &functions)?;
     writer.put_new_strings()?;
     Unit::ALL.into_iter().try_for_each(|unit| writer.samples(unit, &locations))?;
     writer.out.into_inner()?.finish().map(drop)
+}
+
+/// In pprof it is the function, not the line, that has a source file.
+type Functions = IndexSet<(Id<Function>, Option<Id<Name>>), RandomState>;
+
+fn function_of(profile: &Profile, location: Id<Location>) -> (Id<Function>, Option<Id<Name>>) {
+    let file = profile.sources.lines.get(&location).map(|line| line.file);
+    (profile.locations[location].function, file)
+}
+
+/// In the order of their ids, with the inlined ones last.
+fn functions(profile: &Profile) -> Functions {
+    let mut all: Functions =
+        profile.locations.iter().map(|(id, _)| function_of(profile, id)).collect();
+    all.sort_by_cached_key(|&(id, _)| {
+        let function = profile.functions[id];
+        (function.is_inlined, function.dso.index(), id.index())
+    });
+    all
 }
 
 /// The pprof id of each entry of a table.
@@ -123,7 +143,7 @@ impl<'a, W: Write> Writer<'a, W> {
         Ok(Ids::in_order(&order))
     }
 
-    fn header(&mut self, mappings: &Ids) -> io::Result<()> {
+    fn header(&mut self, mappings: &Ids, functions: &Functions) -> io::Result<()> {
         let profile = self.profile;
         let mut header = proto::Header::default();
         for (index, event) in profile.layout.events.iter().enumerate() {
@@ -147,7 +167,7 @@ impl<'a, W: Write> Writer<'a, W> {
             let value_type = proto::ValueType { name: self.string(name), unit: self.string(unit) };
             self.put(field::SAMPLE_TYPE, &value_type)?;
         }
-        let name = |name| crate::profile::Name::raw(&profile.names[name]);
+        let name = |name| Name::raw(&profile.names[name]);
         let renamed = profile
             .dsos
             .iter()
@@ -162,6 +182,10 @@ impl<'a, W: Write> Writer<'a, W> {
                 .filter(|(_, dso)| dso.is_kernel)
                 .map(|(id, _)| mappings.of(id))
                 .collect(),
+            first_inlined_function: functions
+                .iter()
+                .position(|&(id, _)| profile.functions[id].is_inlined)
+                .map(|index| index as u64 + 1),
             mapping_names: renamed
                 .map(|(id, dso)| (mappings.of(id).to_string(), name(dso.name).to_owned()))
                 .collect(),
@@ -177,24 +201,24 @@ impl<'a, W: Write> Writer<'a, W> {
     }
 
     /// Writes functions and locations in the order of the code, which compresses best.
-    fn code(&mut self, mappings: &Ids) -> io::Result<Ids> {
+    fn code(&mut self, mappings: &Ids, functions: &Functions) -> io::Result<Ids> {
         let profile = self.profile;
         let mapping_of = |location: Id<Location>| mappings.of(profile.function_at(location).dso);
         let mut order: Vec<Id<Location>> = profile.locations.iter().map(|(id, _)| id).collect();
         order.sort_by_cached_key(|&id| {
             (mapping_of(id), profile.locations[id].function.index(), profile.locations[id].offset)
         });
-        let functions: IndexSet<_, RandomState> =
-            order.iter().map(|&id| profile.locations[id].function).collect();
-        for (&function, id) in functions.iter().zip(1..) {
+        for (&(function, file), id) in functions.iter().zip(1..) {
             let name = &profile.names[profile.functions[function].name];
             let (name, system_name) = (self.string(name.demangled()), self.string(name.raw()));
-            self.put(field::FUNCTION, &proto::Function { id, name, system_name, file: 0 })?;
+            let file = file.map_or(0, |file| self.string(profile.names[file].raw()));
+            self.put(field::FUNCTION, &proto::Function { id, name, system_name, file })?;
         }
         for (&entry, id) in order.iter().zip(1..) {
-            let Location { function, offset, .. } = profile.locations[entry];
+            let (function, offset) = (function_of(profile, entry), profile.locations[entry].offset);
+            let line = profile.sources.lines.get(&entry).map_or(0, |line| line.number.into());
             let function = functions.get_index_of(&function).map_or(0, |index| index as u64 + 1);
-            let lines = vec![proto::Line { function, line: 0 }];
+            let lines = vec![proto::Line { function, line }];
             self.put(
                 field::LOCATION,
                 &proto::Location { id, mapping: mapping_of(entry), address: offset, lines },

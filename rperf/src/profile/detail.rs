@@ -6,6 +6,8 @@ pub enum Precision {
     /// Names are not looked up at all.
     File,
     Function,
+    /// Instructions where DWARF can tell inlined functions apart in stacks, else functions.
+    Inlined,
     Instruction,
 }
 
@@ -17,6 +19,10 @@ pub struct Detail {
     pub cgroups: bool,
     /// Callers, where the source has them.
     pub stacks: bool,
+    /// Frames for inlined functions, in stacks.
+    pub inlined: bool,
+    /// Source lines, even without stacks.
+    pub lines: bool,
     pub extras: Extras,
 }
 
@@ -33,12 +39,15 @@ pub struct Extras {
 }
 
 impl Detail {
+    /// All but the lines of a flat profile, which can be looked up later from its instructions.
     pub const EVERYTHING: Self = Self {
         precision: Precision::Instruction,
         threads: true,
         cpus: true,
         cgroups: true,
         stacks: true,
+        inlined: true,
+        lines: false,
         // Nearly every access has an address of its own, which also tells how memory is laid out.
         extras: Extras {
             branches: true,

@@ -56,7 +56,7 @@ pub fn add(
             build_id: nothing,
             is_kernel: file.starts_with("[k"),
         });
-        let function = Function { dso, name: profile.name(function) };
+        let function = Function { dso, name: profile.name(function), is_inlined: false };
         locations.push(
             profile
                 .locations

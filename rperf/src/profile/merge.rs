@@ -2,7 +2,7 @@
 
 use super::{
     Access, Branch, Callers, Data, Dso, EventInfo, EventPart, Extra, Frame, Function, Id, Layout,
-    Location, Name, Origin, Profile, Sample, Table, Unit,
+    Line, Location, Name, Origin, Profile, Sample, Table, Unit,
 };
 
 impl Profile {
@@ -31,6 +31,7 @@ impl Profile {
                 copier.to.add_to(unit, sample, count);
             }
         }
+        copier.sources();
     }
 
     /// The same profile without the names and places that no sample refers to.
@@ -134,7 +135,8 @@ impl Copier<'_> {
     });
     copy_once!(function, functions, Function, |this, old| Function {
         dso: this.dso(old.dso),
-        name: this.name(old.name)
+        name: this.name(old.name),
+        ..*old
     });
     copy_once!(location, locations, Location, |this, old| Location {
         function: this.function(old.function),
@@ -160,6 +162,26 @@ impl Copier<'_> {
             Extra::Access(Access { data: old.data.map(copy), ..old })
         }
     });
+
+    /// Copies what is known of the source of the locations that have been copied.
+    fn sources(&mut self) {
+        let sources = &self.from.sources;
+        for (location, inlined) in &sources.inlined {
+            if let Some(copy) = self.locations.0[location.index()] {
+                let inlined = inlined.iter().map(|&inner| self.location(inner)).collect();
+                self.to.sources.inlined.insert(copy, inlined);
+            }
+        }
+        for (location, line) in &sources.lines {
+            if let Some(copy) = self.locations.0[location.index()] {
+                let line = Line { file: self.name(line.file), ..*line };
+                self.to.sources.lines.insert(copy, line);
+            }
+        }
+        let files = sources.files.iter();
+        let files = files.filter_map(|(dso, file)| Some((self.dsos.0[dso.index()]?, file.clone())));
+        self.to.sources.files.extend(files);
+    }
 
     fn callers(&mut self, callers: Callers) -> Callers {
         callers.frame().map_or(Callers::NONE, |frame| self.frame(frame).into())

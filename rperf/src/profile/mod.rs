@@ -7,6 +7,7 @@ mod layout;
 mod merge;
 mod name;
 mod overhead;
+mod source;
 mod table;
 
 use std::iter::Sum;
@@ -25,6 +26,7 @@ pub use self::extra::{
 pub use self::layout::{CoreTypeInfo, EventInfo, EventPart, Layout, Slice};
 pub use self::name::Name;
 pub use self::overhead::Overhead;
+pub use self::source::{Line, Sources};
 pub use self::table::{Id, Table};
 
 /// What perf calls a file or function that it cannot name.
@@ -78,6 +80,7 @@ pub struct Dso {
 pub struct Function {
     pub dso: Id<Dso>,
     pub name: Id<Name>,
+    pub is_inlined: bool,
 }
 
 /// An instruction. No address is kept, so nothing here tells where code was loaded.
@@ -152,6 +155,7 @@ pub struct Profile {
     pub locations: Table<Location>,
     pub frames: Table<Frame>,
     pub origins: Table<Origin>,
+    pub sources: Sources,
     pub extras: Table<Extra>,
     /// For each [`Unit`].
     counts: [IndexMap<Sample, Count, RandomState>; 3],
@@ -177,6 +181,7 @@ impl Profile {
             locations: Table::default(),
             frames: Table::default(),
             origins: Table::default(),
+            sources: Sources::default(),
             extras,
             counts: Default::default(),
             epoch: Epoch(EPOCHS.fetch_add(1, Ordering::Relaxed)),

@@ -147,8 +147,21 @@ impl Root {
     }
 
     pub fn open(&self, path: &Path) -> io::Result<File> {
-        let (flags, resolve) =
-            (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS);
-        reopen_if_regular(&rustix::fs::openat2(&self.0, path, flags, Mode::empty(), resolve)?)
+        reopen_if_regular(&self.find(path, OFlags::empty())?)
+    }
+
+    /// Refuses a file that is a symlink.
+    pub fn open_unlinked(&self, path: &Path) -> io::Result<File> {
+        reopen_if_regular(&self.find(path, OFlags::NOFOLLOW)?)
+    }
+
+    pub fn folder(&self, path: &Path) -> io::Result<Self> {
+        self.find(path, OFlags::DIRECTORY).map(Self)
+    }
+
+    fn find(&self, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+        let flags = flags | OFlags::PATH | OFlags::CLOEXEC;
+        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+        Ok(rustix::fs::openat2(&self.0, path, flags, Mode::empty(), resolve)?)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::ops::Range;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use gimli::{BaseAddresses, EndianSlice, FrameDescriptionEntry, RunTimeEndian, UnwindSection};
 use object::Endian;
@@ -14,7 +14,7 @@ const MAX_ENTRY_BYTES: u64 = 1 << 20;
 pub type Reader<'a> = EndianSlice<'a, RunTimeEndian>;
 
 pub struct EhFrame {
-    elf: Rc<Elf>,
+    elf: Arc<Elf>,
     index: Index,
     functions: Window,
     common: Window,
@@ -37,7 +37,7 @@ pub struct FrameEntry {
 }
 
 impl EhFrame {
-    pub fn read(elf: &Rc<Elf>) -> Option<Self> {
+    pub fn read(elf: &Arc<Elf>) -> Option<Self> {
         let index = match elf
             .segments
             .iter()
@@ -49,7 +49,7 @@ impl EhFrame {
             None => Index::Scanned(scan(elf)?),
         };
         Some(Self {
-            elf: Rc::clone(elf),
+            elf: Arc::clone(elf),
             index,
             functions: Window::default(),
             common: Window::default(),

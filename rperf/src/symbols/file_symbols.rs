@@ -3,19 +3,20 @@
 use std::cell::OnceCell;
 use std::ops::Range;
 use std::path::Path;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use object::elf::{EM_X86_64, SHT_DYNSYM, SHT_SYMTAB};
 
 use super::eh_frame::EhFrame;
 use super::go::GoTable;
 use super::symbol_table::SymbolTable;
-use super::{Elf, Root, Symbol, Symbols, debug_file, plt};
+use super::{DwarfFile, Elf, Root, Symbol, Symbols, debug_file, plt};
 
 pub struct FileSymbols {
-    elf: Rc<Elf>,
-    debug_file: Option<Rc<Elf>>,
+    elf: Arc<Elf>,
+    debug_file: Option<Arc<Elf>>,
     short_name: String,
+    dwarf: OnceCell<Option<Arc<DwarfFile>>>,
     tables: OnceCell<Vec<SymbolTable>>,
     eh_frame: OnceCell<Option<EhFrame>>,
     go_table: OnceCell<Option<GoTable>>,
@@ -24,14 +25,16 @@ pub struct FileSymbols {
 impl FileSymbols {
     /// `roots` gives the places in which `path` and its debug file are looked for.
     pub fn new(elf: Elf, path: &Path, roots: impl FnOnce() -> Vec<Root>) -> Self {
-        let is_stripped = elf.section_of_kind(SHT_SYMTAB).is_none();
+        let is_stripped = elf.section_of_kind(SHT_SYMTAB).is_none()
+            || (!has_dwarf(&elf) && elf.section(".gnu_debuglink").is_some());
         Self {
             debug_file: is_stripped
                 .then(|| debug_file::separate(&elf, path, &roots()))
                 .flatten()
-                .map(Rc::new),
+                .map(Arc::new),
             short_name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
-            elf: Rc::new(elf),
+            elf: Arc::new(elf),
+            dwarf: OnceCell::new(),
             tables: OnceCell::new(),
             eh_frame: OnceCell::new(),
             go_table: OnceCell::new(),
@@ -41,12 +44,21 @@ impl FileSymbols {
     /// Offers a debug file of the same build, for use if no other has the symbols.
     pub fn or_debug_file(mut self, debug_file: Option<Elf>) -> Self {
         let offered = debug_file.filter(|debug| debug.section_of_kind(SHT_SYMTAB).is_some());
-        self.debug_file = self.debug_file.or(offered.map(Rc::new));
+        self.debug_file = self.debug_file.or(offered.map(Arc::new));
         self
     }
 
     pub fn elf(&self) -> &Elf {
         &self.elf
+    }
+
+    pub fn dwarf(&self) -> Option<&Arc<DwarfFile>> {
+        let find = || {
+            let debug =
+                [&self.elf].into_iter().chain(&self.debug_file).find(|elf| has_dwarf(elf))?;
+            Some(Arc::new(DwarfFile { code: Arc::clone(&self.elf), debug: Arc::clone(debug) }))
+        };
+        self.dwarf.get_or_init(find).as_ref()
     }
 
     pub fn eh_frame(&self) -> Option<&EhFrame> {
@@ -59,13 +71,12 @@ impl FileSymbols {
 
     fn tables(&self) -> &[SymbolTable] {
         self.tables.get_or_init(|| {
-            if let Some(full) =
-                SymbolTable::read(self.debug_file.as_ref().unwrap_or(&self.elf), SHT_SYMTAB)
-            {
+            let mut files = [&self.elf].into_iter().chain(&self.debug_file);
+            if let Some(full) = files.find_map(|elf| SymbolTable::read(elf, SHT_SYMTAB)) {
                 return vec![full];
             }
             let embedded = debug_file::embedded(&self.elf)
-                .and_then(|mini| SymbolTable::read(&Rc::new(mini), SHT_SYMTAB));
+                .and_then(|mini| SymbolTable::read(&Arc::new(mini), SHT_SYMTAB));
             SymbolTable::read(&self.elf, SHT_DYNSYM).into_iter().chain(embedded).collect()
         })
     }
@@ -104,6 +115,10 @@ impl FileSymbols {
             .filter(|_| self.short_name == "[vdso]" && self.elf.machine == EM_X86_64)?;
         Some(table.find(table.starts().find(jumps_to_body)?)?.0)
     }
+}
+
+fn has_dwarf(elf: &Elf) -> bool {
+    elf.section(".debug_info").is_some()
 }
 
 impl Symbols for FileSymbols {

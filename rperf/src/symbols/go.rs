@@ -1,7 +1,7 @@
 //! The function table of a Go program (1.18 and later), which survives stripping.
 
 use std::ops::Range;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use gimli::{EndianSlice, LittleEndian, leb128};
 
@@ -13,7 +13,7 @@ const GO_1_20: u32 = 0xffff_fff1;
 const MAX_SIZES_BYTES: u64 = 4096;
 
 pub struct GoTable {
-    elf: Rc<Elf>,
+    elf: Arc<Elf>,
     section: Section,
     /// The size of the smallest instruction.
     quantum: u64,
@@ -37,7 +37,7 @@ pub struct GoFunction {
 }
 
 impl GoTable {
-    pub fn read(elf: &Rc<Elf>) -> Option<Self> {
+    pub fn read(elf: &Arc<Elf>) -> Option<Self> {
         let section =
             elf.section(".gopclntab").or_else(|| elf.section(".data.rel.ro.gopclntab"))?.clone();
         let header: [u64; 9] =
@@ -54,7 +54,7 @@ impl GoTable {
         let text = if text != 0 { text } else { elf.section(".text")?.address };
         let (quantum, index) = (start >> 48 & 0xff, bytemuck::pod_collect_to_vec(&index));
         Some(Self {
-            elf: Rc::clone(elf),
+            elf: Arc::clone(elf),
             section,
             quantum,
             text,

@@ -1,6 +1,6 @@
 //! A kernel's functions, from the ELF file of its image or of a module.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use object::elf::SHT_SYMTAB;
 
@@ -19,7 +19,7 @@ pub struct KernelImage {
 impl KernelImage {
     /// For a boot that put the symbol `anchor` at `address`.
     pub fn vmlinux(elf: Elf, anchor: &str, address: u64) -> Option<Self> {
-        let table = SymbolTable::read(&Rc::new(elf), SHT_SYMTAB)?;
+        let table = SymbolTable::read(&Arc::new(elf), SHT_SYMTAB)?;
         let linked =
             table.named_starts().take(ANCHOR_CANDIDATES).find(|(name, _)| name == anchor)?.1;
         Some(Self { table, shift: linked.wrapping_sub(address) })
@@ -32,7 +32,7 @@ impl KernelImage {
         for section in &mut elf.sections {
             section.is_code &= (section.offset, section.size) == (text.offset, text.size);
         }
-        let table = SymbolTable::read(&Rc::new(elf), SHT_SYMTAB)?;
+        let table = SymbolTable::read(&Arc::new(elf), SHT_SYMTAB)?;
         Some(Self { table, shift: text.address.wrapping_sub(start) })
     }
 }

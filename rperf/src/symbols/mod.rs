@@ -5,23 +5,28 @@
 
 mod contents;
 mod debug_file;
+mod dwarf;
 mod eh_frame;
 mod elf;
 mod file_symbols;
 mod go;
+mod jit_map;
 mod kallsyms;
 mod kernel_image;
 mod plt;
+mod section_reader;
 mod symbol_table;
 mod variables;
 
 use std::ops::Range;
 
 pub use self::contents::{Contents, Root, change_time, open_regular};
+pub use self::dwarf::{Dwarf, DwarfFile, SourceFrame};
 pub use self::eh_frame::FrameEntry;
 pub use self::elf::{Elf, build_id_in, hexadecimal};
 pub use self::file_symbols::FileSymbols;
 pub use self::go::GoFunction;
+pub use self::jit_map::{JitMap, MapPlace};
 pub use self::kallsyms::Kallsyms;
 pub use self::kernel_image::KernelImage;
 pub use self::variables::Variables;

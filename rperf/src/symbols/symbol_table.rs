@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::ops::Range;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use object::Endianness;
 use object::elf::{self, Sym32, Sym64};
@@ -31,7 +31,7 @@ impl Entry {
 }
 
 pub struct SymbolTable {
-    elf: Rc<Elf>,
+    elf: Arc<Elf>,
     names: Section,
     /// Whether the table lists every function, so that one without a size reaches to the next.
     is_complete: bool,
@@ -40,7 +40,7 @@ pub struct SymbolTable {
 
 impl SymbolTable {
     /// Reads the table of this kind: `SHT_SYMTAB` or `SHT_DYNSYM`.
-    pub fn read(elf: &Rc<Elf>, kind: u32) -> Option<Self> {
+    pub fn read(elf: &Arc<Elf>, kind: u32) -> Option<Self> {
         let table = elf.section_of_kind(kind)?;
         let names = elf.sections.get(table.link as usize)?.clone();
         let read = if elf.is_64_bit {
@@ -51,7 +51,7 @@ impl SymbolTable {
         let mut entries = read(elf, table);
         entries.sort_unstable_by_key(|entry| entry.start);
         entries.shrink_to_fit();
-        Some(Self { elf: Rc::clone(elf), names, is_complete: kind == elf::SHT_SYMTAB, entries })
+        Some(Self { elf: Arc::clone(elf), names, is_complete: kind == elf::SHT_SYMTAB, entries })
     }
 
     /// The name at `address`, and the stretch around it that has this name.

@@ -26,7 +26,8 @@ use self::app::App;
 use self::bindings::Action;
 use self::status::Status;
 use self::terminal::Screen;
-use crate::profile::{Overhead, Profile};
+use crate::normalise::Resolver;
+use crate::profile::{Detail, Overhead, Profile};
 use crate::view::Options;
 
 /// The first refreshes come sooner, and double from this up to the usual delay.
@@ -68,6 +69,9 @@ struct Session<'a, F> {
     snapshot: Option<Profile>,
     /// `None` once the run has ended.
     live: Option<Live<'a, F>>,
+    /// For when the user turns to source lines that the profile lacks.
+    resolver: Resolver,
+    has_lines: bool,
     delay: Duration,
     next_refresh: Instant,
 }
@@ -106,6 +110,8 @@ pub async fn run<'a, F: Feed>(
     interrupt: impl Future<Output = ()>,
 ) -> Result<()> {
     let mut session = Session {
+        resolver: Resolver::new(Detail { lines: true, ..options.detail() }),
+        has_lines: options.detail().lines,
         app: App::new(options, Status::new(subject, live.is_some())),
         screen: Screen::take().context("cannot use the terminal; try --stdio")?,
         profile,
@@ -161,6 +167,7 @@ impl<F: Feed> Session<'_, F> {
             self.delay = (2 * self.delay).min(live.delay);
             self.next_refresh = Instant::now() + self.delay;
         }
+        self.look_up_lines();
         if !self.app.status.is_frozen {
             self.show(aging == Aging::Zero);
         }
@@ -168,6 +175,19 @@ impl<F: Feed> Session<'_, F> {
             self.profile.zero();
         }
         Ok(())
+    }
+
+    /// Tells whether it has just finished, which only a profile that has stopped growing waits for.
+    fn look_up_lines(&mut self) -> bool {
+        if self.has_lines || !self.app.options.detail().lines {
+            return false;
+        }
+        self.has_lines = self.live.is_none();
+        match self.has_lines {
+            true => self.resolver.finish(self.profile),
+            false => self.resolver.exchange(self.profile),
+        }
+        self.has_lines
     }
 
     fn show(&mut self, as_snapshot: bool) {
@@ -208,6 +228,9 @@ impl<F: Feed> Session<'_, F> {
                 self.show(self.app.status.is_frozen);
             }
             _ => {}
+        }
+        if self.look_up_lines() {
+            self.show(false);
         }
         Ok(true)
     }

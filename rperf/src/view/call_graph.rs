@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use super::call_tree::{Builder, CallTree, Node, ROOT};
 use super::group::{alike_origins, codes};
-use super::keys::SYMBOL;
+use super::keys::{SOURCE_LINE, SYMBOL};
 use super::{Options, Row, Table};
 use crate::profile::{Callers, Id, Location, Profile, Sample};
 
@@ -95,7 +95,9 @@ impl CallGraphs {
     pub fn new(profile: &Profile, options: &Options, table: &Table) -> Self {
         let alike = alike_origins(profile, options);
         let mut builder = Builder::new(1);
-        let mut labels = vec![None; profile.functions.len()];
+        // Rows of lines are only found in a tree that tells lines apart.
+        let by_line = options.keys.contains(&&SOURCE_LINE);
+        let mut labels = vec![None; profile.locations.len()];
         let mut by_symbol = HashMap::default();
         for (sample, count) in profile.samples() {
             if !table.covers(&profile.origins[sample.origin]) {
@@ -103,12 +105,12 @@ impl CallGraphs {
             }
             let base = builder.child(ROOT, alike[sample.origin.index()].index() as u32);
             let node = builder.stack(base, profile, sample, |location| {
-                Some(*labels[profile.locations[location].function.index()].get_or_insert_with(
-                    || {
-                        let symbol = (SYMBOL.code)(profile, Sample { location, ..sample });
-                        *by_symbol.entry(symbol).or_insert(location.index() as u32)
-                    },
-                ))
+                Some(*labels[location.index()].get_or_insert_with(|| {
+                    let frame = Sample { location, ..sample };
+                    let line = by_line.then(|| (SOURCE_LINE.code)(profile, frame));
+                    let symbol = ((SYMBOL.code)(profile, frame), line);
+                    *by_symbol.entry(symbol).or_insert(location.index() as u32)
+                }))
             });
             builder.add(node, 0, count.period);
         }

@@ -16,7 +16,10 @@ pub enum Value<'a> {
     Function {
         name: &'a Name,
         is_kernel: bool,
+        is_inlined: bool,
     },
+    /// A source file's short name, and a line of it.
+    Line(&'a str, u32),
     Number(i64),
     /// A thread or process, and a name that it had.
     Task(i32, &'a str),
@@ -28,6 +31,7 @@ impl<'a> Value<'a> {
         match self {
             Self::Text(text) => text.into(),
             Self::Function { name, .. } => name.demangled().into(),
+            Self::Line(file, number) => format!("{file}:{number}").into(),
             Self::Number(number) => number.to_string().into(),
             Self::Task(id, _) => id.to_string().into(),
         }
@@ -38,6 +42,7 @@ impl<'a> Value<'a> {
         match self {
             Self::Text(text) => (0, text),
             Self::Function { name, .. } => (0, name.raw()),
+            Self::Line(file, number) => (number.into(), file),
             Self::Number(number) => (number, ""),
             Self::Task(id, _) => (id.into(), ""),
         }
@@ -49,6 +54,7 @@ impl<'a> Value<'a> {
 pub enum Needs {
     Nothing,
     Functions,
+    Lines,
     Threads,
     Cpus,
     Cgroups,
@@ -191,21 +197,42 @@ pub static SYMBOL: SortKey = SortKey {
     needs: Needs::Functions,
     // As in perf, functions of one name in two files are two rows.
     code: |profile, sample| {
-        (dso_name(profile, sample).index() as u64) << 32
-            | profile.function_at(sample.location).name.index() as u64
+        let function = profile.function_at(sample.location);
+        u64::from(function.is_inlined) << 62
+            | (dso_name(profile, sample).index() as u64) << 32
+            | function.name.index() as u64
     },
     value: |profile, sample| {
         let function = profile.function_at(sample.location);
         Value::Function {
             name: &profile.names[function.name],
             is_kernel: profile.dsos[function.dso].is_kernel,
+            is_inlined: function.is_inlined,
         }
+    },
+};
+
+pub static SOURCE_LINE: SortKey = SortKey {
+    name: "srcline",
+    header: "Source:Line",
+    about: "the source line, or the function if it has none",
+    needs: Needs::Lines,
+    code: |profile, sample| match profile.sources.lines.get(&sample.location) {
+        Some(line) => 1 << 63 | (line.file.index() as u64) << 32 | u64::from(line.number),
+        None => (SYMBOL.code)(profile, sample),
+    },
+    value: |profile, sample| match profile.sources.lines.get(&sample.location) {
+        Some(line) => {
+            let path = profile.names[line.file].raw();
+            Value::Line(path.rsplit('/').next().unwrap_or(path), line.number)
+        }
+        None => Value::Text(profile.names[profile.function_at(sample.location).name].demangled()),
     },
 };
 
 /// A key without a description is another name for one that has.
 pub static ALL: &[Key] =
-    &[&COMM, &PROCESS, &THREAD, &TID, &CPU, &CORE_TYPE, &CGROUP, &DSO, &SYMBOL];
+    &[&COMM, &PROCESS, &THREAD, &TID, &CPU, &CORE_TYPE, &CGROUP, &DSO, &SYMBOL, &SOURCE_LINE];
 
 /// The keys that a live table starts with.
 pub fn live_order(unit: Unit) -> &'static [Key] {

@@ -48,6 +48,7 @@ pub struct Options {
     /// Leave out rows below this percentage.
     pub percent_limit: f64,
     pub max_rows: Option<usize>,
+    pub hide_inlined: bool,
     pub show_samples: bool,
     pub show_period: bool,
 }
@@ -59,12 +60,16 @@ impl Options {
         let needs =
             |what| self.keys.iter().copied().chain(filter_keys()).any(|key| key.needs == what);
         Detail {
-            precision: if needs(Needs::Functions) || needs(Needs::BranchFunctions) {
+            precision: if needs(Needs::Lines) {
+                Precision::Instruction
+            } else if needs(Needs::Functions) || needs(Needs::BranchFunctions) {
                 Precision::Function
             } else {
                 Precision::File
             },
             threads: needs(Needs::Threads),
+            inlined: !self.hide_inlined,
+            lines: needs(Needs::Lines),
             cpus: needs(Needs::Cpus),
             cgroups: needs(Needs::Cgroups),
             stacks: self.unit == Unit::Samples && (self.children || self.call_graph.is_some()),

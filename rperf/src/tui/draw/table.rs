@@ -227,7 +227,10 @@ fn call_cell(
         }
         Some(column) if is_last_name(sheet, column) => {
             let name =
-                printable(profile.names[profile.function_at(call.location).name].demangled());
+                printable(profile.names[profile.function_at(call.location).name].demangled())
+                    + crate::output::names::inlined_mark(
+                        profile.function_at(call.location).is_inlined,
+                    );
             let outer = if options.hierarchy { options.keys.len() } else { 1 };
             let text = outlined(&name, outer + line.indent, is_open, width);
             cell(&text, column, width, theme::code(profile.is_kernel(call.location)))

@@ -1,0 +1,117 @@
+//! Source lines and inlined functions, which are learnt after the samples that they belong to.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::{Callers, Dso, Frame, Id, Location, Name, Profile, Sample, Unit};
+use crate::symbols::DwarfFile;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Line {
+    pub file: Id<Name>,
+    pub number: u32,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Sources {
+    /// Where more can be looked up. `None` if different files have been the same `Dso`.
+    pub files: HashMap<Id<Dso>, Option<Arc<DwarfFile>>>,
+    pub lines: HashMap<Id<Location>, Line>,
+    /// The functions that are inlined at an instruction, outermost first.
+    pub inlined: HashMap<Id<Location>, Box<[Id<Location>]>>,
+}
+
+impl Profile {
+    pub fn offer_dwarf(&mut self, dso: Id<Dso>, file: &Arc<DwarfFile>) {
+        let has_build_id = !self.names[self.dsos[dso].build_id].raw().is_empty();
+        let known = self.sources.files.entry(dso).or_insert_with(|| Some(Arc::clone(file)));
+        if known.as_ref().is_some_and(|known| !Arc::ptr_eq(known, file)) {
+            *known = has_build_id.then(|| Arc::clone(file));
+        }
+    }
+
+    /// Lets go of the files that nothing else has open.
+    pub fn release_dwarf(&mut self) {
+        let is_shared = |file: &Arc<DwarfFile>| Arc::strong_count(file) > 1;
+        self.sources.files.retain(|_, file| file.as_ref().is_none_or(is_shared));
+    }
+
+    pub fn replace_locations(&mut self, new: &HashMap<Id<Location>, Id<Location>>) {
+        if !new.is_empty() {
+            self.rewrite_stacks(&Unit::ALL, |_, frame| Frame {
+                location: *new.get(&frame.location).unwrap_or(&frame.location),
+                ..frame
+            });
+        }
+    }
+
+    /// Gives inlined functions frames of their own, in the stacks that lack them.
+    pub fn expand_inlined(&mut self) {
+        if self.sources.inlined.is_empty() {
+            return;
+        }
+        self.rewrite_stacks(&[Unit::Samples], |profile, frame| {
+            // An inlined function's frame shows that its caller has been expanded before.
+            match frame.callers.frame().filter(|_| !profile.function_at(frame.location).is_inlined)
+            {
+                Some(caller) => {
+                    let caller = profile.frames[caller];
+                    let innermost = profile.innermost(caller);
+                    if innermost == caller {
+                        return frame;
+                    }
+                    Frame { callers: profile.frames.intern(innermost).into(), ..frame }
+                }
+                None => frame,
+            }
+        });
+        self.move_samples(&[Unit::Samples], Self::innermost);
+    }
+
+    /// The frame of the innermost function that is inlined at `frame`, or else `frame`.
+    fn innermost(&mut self, frame: Frame) -> Frame {
+        let inlined = self.sources.inlined.get(&frame.location).into_iter().flatten();
+        inlined.fold(frame, |outer, &location| Frame {
+            location,
+            callers: self.frames.intern(outer).into(),
+        })
+    }
+
+    /// Passes each frame in use through `rewrite` once, after its callers.
+    fn rewrite_stacks(&mut self, units: &[Unit], rewrite: impl Fn(&mut Self, Frame) -> Frame) {
+        let (mut new, mut path) = (vec![Callers::NONE; self.frames.len()], Vec::new());
+        self.move_samples(units, |profile, leaf| {
+            let mut outer = leaf.callers;
+            while let Some(id) = outer.frame().filter(|id| new[id.index()] == Callers::NONE) {
+                path.push(id);
+                outer = profile.frames[id].callers;
+            }
+            let mut callers = outer.frame().map_or(Callers::NONE, |id| new[id.index()]);
+            for id in path.drain(..).rev() {
+                let old = profile.frames[id];
+                let frame = rewrite(profile, Frame { callers, ..old });
+                callers = if frame == old { id } else { profile.frames.intern(frame) }.into();
+                new[id.index()] = callers;
+            }
+            rewrite(profile, Frame { callers, ..leaf })
+        });
+    }
+
+    fn move_samples(&mut self, units: &[Unit], mut place: impl FnMut(&mut Self, Frame) -> Frame) {
+        for &unit in units {
+            let (mut counts, mut moved) =
+                (std::mem::take(&mut self.counts[unit as usize]), Vec::new());
+            counts.retain(|&sample, count| {
+                let old = Frame { location: sample.location, callers: sample.callers };
+                let new @ Frame { location, callers } = place(self, old);
+                moved.extend(
+                    (new != old).then_some((Sample { location, callers, ..sample }, *count)),
+                );
+                new == old
+            });
+            self.counts[unit as usize] = counts;
+            moved.into_iter().for_each(|(sample, count)| self.add_to(unit, sample, count));
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! Lets gimli read a section a page at a time, so that memory does not grow with the file.
+
+use std::borrow::Cow;
+use std::cell::RefCell;
+use std::fmt;
+use std::io::Read;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use gimli::{Error, ReaderOffsetId, Result, RunTimeEndian};
+use object::Endian;
+use object::elf::{ELFCOMPRESS_ZLIB, ELFCOMPRESS_ZSTD};
+
+use super::Elf;
+
+const PAGE_BYTES: usize = 8192;
+const CACHED_PAGES: usize = 32;
+const MAX_UNPACKED_BYTES: u64 = 192 << 20;
+const MAX_TEXT_BYTES: usize = 64 * 1024;
+
+enum Bytes {
+    Unpacked(Vec<u8>),
+    InFile { elf: Arc<Elf>, offset: u64, size: usize, pages: RefCell<Box<[Page; CACHED_PAGES]>> },
+}
+
+#[derive(Default)]
+struct Page {
+    number: Option<usize>,
+    bytes: Vec<u8>,
+}
+
+#[derive(Clone)]
+pub struct SectionReader {
+    bytes: Rc<Bytes>,
+    start: usize,
+    end: usize,
+    endian: RunTimeEndian,
+}
+
+impl SectionReader {
+    /// Empty if the section is missing or cannot be unpacked.
+    pub fn new(elf: &Arc<Elf>, name: &str) -> Self {
+        let bytes = match elf.section(name) {
+            Some(section) if !section.is_compressed => Bytes::InFile {
+                elf: Arc::clone(elf),
+                offset: section.offset,
+                size: section.size.min(elf.contents.size().saturating_sub(section.offset)) as usize,
+                pages: RefCell::default(),
+            },
+            _ => Bytes::Unpacked(unpack(elf, name).unwrap_or_default()),
+        };
+        let end = match &bytes {
+            Bytes::Unpacked(bytes) => bytes.len(),
+            Bytes::InFile { size, .. } => *size,
+        };
+        let is_big = elf.endian.is_big_endian();
+        let endian = if is_big { RunTimeEndian::Big } else { RunTimeEndian::Little };
+        Self { bytes: Rc::new(bytes), start: 0, end, endian }
+    }
+
+    fn ended(&self) -> Error {
+        Error::UnexpectedEof(ReaderOffsetId(self.start as u64))
+    }
+
+    /// Shows `look` some of the bytes from `at` on: at least one, and none past the reader's end.
+    #[inline]
+    fn peek<T>(&self, at: usize, look: impl FnOnce(&[u8]) -> T) -> Result<T> {
+        if at >= self.end {
+            return Err(self.ended());
+        }
+        match &*self.bytes {
+            Bytes::Unpacked(bytes) => Ok(look(&bytes[at..self.end])),
+            Bytes::InFile { elf, offset, size, pages } => {
+                let (number, first) = (at / PAGE_BYTES, at - at % PAGE_BYTES);
+                let page = &mut pages.borrow_mut()[number % CACHED_PAGES];
+                if page.number != Some(number) {
+                    let length = PAGE_BYTES.min(size - first) as u64;
+                    let bytes = elf.contents.read(offset + first as u64, length);
+                    *page = Page { number: Some(number), bytes: bytes.ok_or(self.ended())? };
+                }
+                Ok(look(&page.bytes[at - first..page.bytes.len().min(self.end - first)]))
+            }
+        }
+    }
+}
+
+fn unpack(elf: &Elf, name: &str) -> Option<Vec<u8>> {
+    let packed = elf.section_bytes(name)?;
+    let (header, stream) = packed.split_at_checked(if elf.is_64_bit { 24 } else { 12 })?;
+    let decoder: Box<dyn Read> = match elf.endian.read_u32(*header.first_chunk()?) {
+        ELFCOMPRESS_ZLIB => Box::new(flate2::bufread::ZlibDecoder::new(stream)),
+        ELFCOMPRESS_ZSTD => Box::new(zstd::Decoder::with_buffer(stream).ok()?),
+        _ => return None,
+    };
+    let size = match elf.is_64_bit {
+        true => elf.endian.read_u64(*header[8..].first_chunk()?),
+        false => elf.endian.read_u32(*header[4..].first_chunk()?).into(),
+    };
+    let mut bytes = Vec::with_capacity((size <= MAX_UNPACKED_BYTES).then_some(size as usize)?);
+    decoder.take(size).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
+}
+
+impl fmt::Debug for SectionReader {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (self.start..self.end).fmt(formatter)
+    }
+}
+
+impl gimli::Reader for SectionReader {
+    type Endian = RunTimeEndian;
+    type Offset = usize;
+
+    fn endian(&self) -> RunTimeEndian {
+        self.endian
+    }
+
+    fn len(&self) -> usize {
+        self.end - self.start
+    }
+
+    fn empty(&mut self) {
+        self.end = self.start;
+    }
+
+    fn truncate(&mut self, length: usize) -> Result<()> {
+        *self = self.split(length)?;
+        Ok(())
+    }
+
+    fn offset_from(&self, base: &Self) -> usize {
+        self.start - base.start
+    }
+
+    fn offset_id(&self) -> ReaderOffsetId {
+        ReaderOffsetId(self.start as u64)
+    }
+
+    fn lookup_offset_id(&self, _: ReaderOffsetId) -> Option<usize> {
+        None
+    }
+
+    fn find(&self, byte: u8) -> Result<usize> {
+        let mut at = self.start;
+        loop {
+            match self.peek(at, |bytes| memchr::memchr(byte, bytes).ok_or(bytes.len()))? {
+                Ok(index) => return Ok(at + index - self.start),
+                Err(length) => at += length,
+            }
+        }
+    }
+
+    #[inline]
+    fn skip(&mut self, length: usize) -> Result<()> {
+        if length > self.end - self.start {
+            return Err(self.ended());
+        }
+        self.start += length;
+        Ok(())
+    }
+
+    fn split(&mut self, length: usize) -> Result<Self> {
+        let start = self.start;
+        self.skip(length)?;
+        Ok(Self { start, end: self.start, ..self.clone() })
+    }
+
+    /// Only names are asked for whole, and a longer one is cut.
+    fn to_slice(&self) -> Result<Cow<'_, [u8]>> {
+        let mut bytes = vec![0; MAX_TEXT_BYTES.min(self.end - self.start)];
+        self.clone().read_slice(&mut bytes)?;
+        Ok(bytes.into())
+    }
+
+    fn to_string(&self) -> Result<Cow<'_, str>> {
+        Ok(String::from_utf8(self.to_slice()?.into_owned()).map_err(|_| Error::BadUtf8)?.into())
+    }
+
+    fn to_string_lossy(&self) -> Result<Cow<'_, str>> {
+        Ok(String::from_utf8_lossy(&self.to_slice()?).into_owned().into())
+    }
+
+    #[inline]
+    fn read_u8(&mut self) -> Result<u8> {
+        let byte = self.peek(self.start, |bytes| bytes[0])?;
+        self.start += 1;
+        Ok(byte)
+    }
+
+    #[inline]
+    fn read_slice(&mut self, mut buffer: &mut [u8]) -> Result<()> {
+        while !buffer.is_empty() {
+            let copied = self.peek(self.start, |bytes| {
+                let length = bytes.len().min(buffer.len());
+                buffer[..length].copy_from_slice(&bytes[..length]);
+                length
+            })?;
+            self.start += copied;
+            buffer = &mut buffer[copied..];
+        }
+        Ok(())
+    }
+}
