@@ -6,6 +6,7 @@ mod process;
 mod profile;
 mod rperf;
 mod scratch;
+mod stacks;
 mod terminal;
 
 use std::thread::sleep;
@@ -17,6 +18,7 @@ pub use process::{Output, Process, command, workload, workload_path};
 pub use profile::{Count, Profile, Rows, percent_in_text};
 pub use rperf::{Attached, CLOCK, FAULTS, profile, rperf, rperf_path, top};
 pub use scratch::Scratch;
+pub use stacks::{Stacks, has_in_order};
 pub use terminal::{Terminal, lines_with};
 
 /// Lists a topic's tests, each with what it [needs](Need) beyond the topic's own needs.

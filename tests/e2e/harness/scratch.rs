@@ -8,7 +8,14 @@ use tempfile::TempDir;
 
 use super::{Process, workload_path};
 
-const FIXTURES: [(&str, &str); 3] = [
+const FIXTURES: &[(&str, &str)] = &[
+    ("Hot.java", include_str!("../../fixtures/Hot.java")),
+    ("calls.cc", include_str!("../../fixtures/calls.cc")),
+    ("hot.js", include_str!("../../fixtures/hot.js")),
+    ("inlined.c", include_str!("../../fixtures/inlined.c")),
+    ("leaf.go", include_str!("../../fixtures/leaf.go")),
+    ("nested_plugin.c", include_str!("../../fixtures/nested_plugin.c")),
+    ("sorted.c", include_str!("../../fixtures/sorted.c")),
     ("spin.c", include_str!("../../fixtures/spin.c")),
     ("plugin.c", include_str!("../../fixtures/plugin.c")),
     ("plugin_host.c", include_str!("../../fixtures/plugin_host.c")),
@@ -51,12 +58,17 @@ impl Scratch {
         path
     }
 
+    /// Writes out one of the fixtures, and gives its path.
+    pub fn fixture(&self, name: &str) -> String {
+        let (_, text) = FIXTURES.iter().find(|(known, _)| *known == name).unwrap();
+        fs::write(self.path(name), text).unwrap();
+        self.path(name)
+    }
+
     /// Compiles one of the C fixtures.
     #[track_caller]
     pub fn compile(&self, fixture: &str, name: &str, flags: &str) -> String {
-        let (_, text) = FIXTURES.iter().find(|(known, _)| *known == fixture).unwrap();
-        let (source, program) = (self.path(fixture), self.path(name));
-        fs::write(&source, text).unwrap();
+        let (source, program) = (self.fixture(fixture), self.path(name));
         Process::run(&format!("cc -O1 -Wall -Wextra -Werror -o {program} {source} {flags}"));
         program
     }

@@ -20,12 +20,14 @@ mod kernel;
 mod like_perf;
 mod loads;
 mod machine;
+mod naming;
 mod output;
 mod privileges;
 mod processes;
 mod recording;
+mod stacks;
 mod stat;
 mod symbols;
 mod tui;
 
-topics!(counting events processes files symbols kernel output recording flamegraph errors privileges tui core_types hybrid branches loads stat like_perf machine);
+topics!(counting events processes files symbols naming stacks kernel output recording flamegraph errors privileges tui core_types hybrid branches loads stat like_perf machine);

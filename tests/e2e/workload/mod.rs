@@ -4,6 +4,7 @@
 //! milliseconds of the thread's CPU time, so that a busy machine changes no answer.
 
 mod branches;
+mod frames;
 mod kernel;
 mod tasks;
 mod work;
@@ -60,6 +61,11 @@ fn perform(step: &str, block: impl Fn() + Sync) {
         "user" => tasks::become_user(number() as u32),
         "cgroup" => fs::write(format!("{text}/cgroup.procs"), "0").expect(step),
         "overlay" => tasks::mount_overlay(arguments[0], arguments[1], arguments[2]),
+
+        "descend" => frames::descend(number(), &block),
+        "large-frame" => frames::large_frame(&block),
+        "qsort" => frames::through_qsort(&block),
+        "signal" => frames::in_signal_handler(&block),
 
         "repeat" => (0..number()).for_each(|_| block()),
         "thread" => thread::scope(|scope| drop(scope.spawn(&block))),

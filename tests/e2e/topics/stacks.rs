@@ -1,0 +1,181 @@
+//! Whole and true call stacks, through code without frame pointers.
+
+use crate::harness::*;
+
+crate::tests! {
+    needs [Root];
+    deep_stacks_through_qsort_are_whole,
+    a_short_life_has_whole_stacks,
+    stacks_are_whole_after_an_exec,
+    kernel_and_user_frames_join_in_a_system_call,
+    kernel_and_user_frames_join_in_a_page_fault,
+    a_stack_of_64_kib_is_whole,
+    a_stack_past_the_limit_is_marked,
+    the_vdso_has_callers,
+    a_signal_handler_leads_to_the_interrupted_code,
+    a_tiny_log_loses_stacks_but_no_count,
+    optimised_c_is_whole_however_it_starts [Program("cc")],
+    a_replaced_library_never_has_the_old_ones_callers [Program("cc")],
+    frame_pointers_are_followed_on_request [Program("cc")],
+    cpp_and_plt_stubs_have_callers [Program("c++")],
+    a_frameless_go_leaf_has_its_caller [Program("go")],
+    generated_code_has_callers [Program("node")],
+    perfs_copies_of_the_stack_are_unwound [Program("cc"), Perf],
+}
+
+const STACKS: &str = "-e cpu-clock -g --no-inline";
+const RELEASE: &str = "-O2 -fomit-frame-pointer";
+
+fn descends(stack: &[&str], frames: usize) -> bool {
+    stack.iter().filter(|frame| **frame == "descend").count() == frames
+        && stack.iter().take_while(|frame| **frame != "descend").any(|frame| *frame == "main")
+}
+
+#[track_caller]
+fn assert_deep(before: &str, milliseconds: u32) {
+    let deep = workload(&format!("descend=100 [ qsort [ spin=first:{milliseconds} ] ]"));
+    let stacks = Stacks::of(STACKS, &format!("{before} {deep}"));
+    stacks.assert_right("spin_first", |stack| descends(stack, 100));
+}
+
+fn deep_stacks_through_qsort_are_whole() {
+    assert_deep("", 500);
+}
+
+fn a_short_life_has_whole_stacks() {
+    assert_deep("", 50);
+}
+
+fn stacks_are_whole_after_an_exec() {
+    assert_deep(&workload("descend=7 [ spin=second:50 ] exec"), 200);
+}
+
+fn kernel_and_user_frames_join_in_a_system_call() {
+    let stacks = Stacks::of(STACKS, &workload("descend=5 [ random=200 ]"));
+    stacks.assert_right("urandom_read", |stack| {
+        descends(stack, 5) && has_in_order(stack, &["descend", "vfs_read", "urandom_read"])
+    });
+}
+
+fn kernel_and_user_frames_join_in_a_page_fault() {
+    let stacks = Stacks::of(STACKS, &workload("descend=5 [ faults=50000 ]"));
+    stacks.assert_right("touch_page", |stack| descends(stack, 5));
+    let joined = stacks.period(|stack| has_in_order(stack, &["touch_page", "handle_mm_fault"]));
+    assert!(joined > 0, "{}", stacks.0);
+}
+
+fn a_stack_of_64_kib_is_whole() {
+    let stacks = Stacks::of(STACKS, &workload("descend=3 [ large-frame [ spin=first:300 ] ]"));
+    stacks.assert_right("spin_first", |stack| descends(stack, 3) && stack.contains(&"large_frame"));
+}
+
+fn a_stack_past_the_limit_is_marked() {
+    let stacks = Stacks::of(STACKS, &workload("descend=400 [ spin=first:200 ]"));
+    stacks.assert_right("spin_first", |stack| stack[1] == "[cut]" && stack.len() > 255);
+}
+
+fn the_vdso_has_callers() {
+    let stacks = Stacks::of(STACKS, &workload("descend=5 [ vdso=300 ]"));
+    stacks.assert_right("clock_getres", |stack| descends(stack, 5));
+    let in_vdso = |stack: &[&str]| has_in_order(stack, &["clock_getres", "clock_getres"]);
+    assert!(stacks.period(in_vdso) > 0, "{}", stacks.0);
+}
+
+fn a_signal_handler_leads_to_the_interrupted_code() {
+    let stacks = Stacks::of(STACKS, &workload("descend=5 [ signal [ spin=first:200 ] ]"));
+    stacks.assert_right("spin_first", |stack| {
+        descends(stack, 5) && has_in_order(stack, &["in_signal_handler", "on_signal"])
+    });
+}
+
+fn a_tiny_log_loses_stacks_but_no_count() {
+    let steps = workload("descend=20 [ renaming-faults=20000 ]");
+    let mut top = top(&format!("--json {FAULTS} -g --no-children -- {steps}"));
+    let profile = Profile::parse(Process::spawn(top.env("RPERF_LOG_BYTES", "512")).finish());
+    profile.assert_balanced();
+    assert!(profile.total(|table| table.lost) > 0, "{profile}");
+}
+
+fn is_sorting(stack: &[&str]) -> bool {
+    descends(stack, 100) && has_in_order(stack, &["descend", "qsort", "compare"])
+}
+
+fn optimised_c_is_whole_however_it_starts() {
+    let scratch = Scratch::new();
+    let app = scratch.compile("sorted.c", "app", RELEASE);
+    let after_exec = workload(&format!("spin=first:30 exec {app} 200"));
+    for line in [format!("{app} 500"), format!("{app} 50"), after_exec] {
+        let stacks = Stacks::of(STACKS, &line);
+        stacks.assert_right("compare", is_sorting);
+    }
+}
+
+fn a_replaced_library_never_has_the_old_ones_callers() {
+    let scratch = Scratch::new();
+    let host = scratch.compile("plugin_host.c", "host", &format!("{RELEASE} -ldl"));
+    let [old, new] = [("old", 200), ("new", 600)].map(|(name, locals)| {
+        let names = format!("-DTOUCH={name}_touch -DOUTER={name}_outer -DLOCALS={locals}");
+        scratch.compile("nested_plugin.c", name, &format!("{RELEASE} -shared -fPIC {names}"))
+    });
+    let stacks = Stacks::of(STACKS, &format!("{host} {old} 100000 {new} 100000"));
+    let places = lines_with(&stacks.0.stderr, "at 0x");
+    assert_eq!(places[0], places[1], "the libraries were not at one address");
+    for [outer, touch] in [["old_outer", "old_touch"], ["new_outer", "new_touch"]] {
+        stacks
+            .assert_right(touch, |stack| stack.windows(3).any(|run| run == ["main", outer, touch]));
+    }
+}
+
+fn frame_pointers_are_followed_on_request() {
+    let scratch = Scratch::new();
+    let app = scratch.compile("spin.c", "app", "-O0 -fno-omit-frame-pointer");
+    let stacks = Stacks::of(&format!("{CLOCK} --call-graph fp"), &format!("{app} 150 50"));
+    stacks.assert_right("heavy", |stack| has_in_order(stack, &["main", "heavy"]));
+}
+
+fn cpp_and_plt_stubs_have_callers() {
+    let scratch = Scratch::new();
+    let (source, app) = (scratch.fixture("calls.cc"), scratch.path("app"));
+    Process::run(&format!("c++ {RELEASE} -fno-builtin -o {app} {source}"));
+    let callers = ["main", "shop::Till<long>::~Till()", "shop::Till<long>::add()"];
+    let stacks = Stacks::of(STACKS, &app);
+    for inner in ["::add()", "labs@plt"] {
+        stacks.assert_right(inner, |stack| stack.windows(3).any(|run| run == callers));
+    }
+}
+
+fn a_frameless_go_leaf_has_its_caller() {
+    let scratch = Scratch::new();
+    let (source, app) = (scratch.fixture("leaf.go"), scratch.path("app"));
+    for flags in ["", "-ldflags=-s"] {
+        Process::run(&format!("go build {flags} -o {app} {source}"));
+        // A preemption runs the scheduler on another stack.
+        Stacks::of(STACKS, &format!("env GODEBUG=asyncpreemptoff=1 {app}")).assert_right(
+            "main.leaf",
+            |stack| {
+                stack
+                    .windows(4)
+                    .any(|run| run == ["runtime.main", "main.main", "main.middle", "main.leaf"])
+            },
+        );
+    }
+}
+
+fn generated_code_has_callers() {
+    let scratch = Scratch::new();
+    let stacks = Stacks::of(STACKS, &super::naming::node(&scratch, "--perf-basic-prof"));
+    super::naming::remove_map(&stacks.0);
+    // In a prologue, a frame pointer leads past the nearest caller.
+    stacks.assert_right("hotLoop", |stack| has_in_order(stack, &["node::Start", "hotLoop"]));
+    let called = stacks.period(|stack| has_in_order(stack, &["hotCaller", "hotLoop"]));
+    assert!(called > 200_000_000, "{}", stacks.0);
+}
+
+fn perfs_copies_of_the_stack_are_unwound() {
+    let scratch = Scratch::new();
+    let (app, data) = (scratch.compile("sorted.c", "app", RELEASE), scratch.path("perf.data"));
+    let record = format!("record -N {CLOCK} -F 500 --call-graph dwarf,16384 -o {data}");
+    Process::run(&format!("{} {record} -- {app} 300", peer_perf()));
+    let stacks = Stacks(rperf(&format!("report --folded --no-inline {data}")).success());
+    stacks.assert_right("compare", is_sorting);
+}
