@@ -5,6 +5,7 @@ mod labels;
 mod metadata;
 mod proto;
 mod read;
+mod spread;
 #[cfg(test)]
 mod tests;
 mod value_types;

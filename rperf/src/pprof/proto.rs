@@ -48,6 +48,13 @@ pub struct Sample {
     pub values: Vec<i64>,
     #[prost(message, repeated, tag = "3")]
     pub labels: Vec<Label>,
+    /// rperf's own; see [`spread`](super::spread).
+    #[prost(sint64, repeated, tag = "100")]
+    pub spread_offsets: Vec<i64>,
+    #[prost(uint64, repeated, tag = "101")]
+    pub spread_samples: Vec<u64>,
+    #[prost(sint64, repeated, tag = "102")]
+    pub spread_periods: Vec<i64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]

@@ -14,6 +14,7 @@ use super::extras;
 use super::labels::{self, Value};
 use super::metadata::Metadata;
 use super::proto::{self, field};
+use super::spread;
 use super::value_types::{self, Columns};
 use crate::profile::{
     Callers, CoreTypeInfo, Count, Detail, Dso, Extra, Frame, Function, Id, Layout, Line, Location,
@@ -410,7 +411,19 @@ impl<'a> Reader<'a> {
                     profile.layout.events[event].parts[usize::from(origin.core_type)].is_some();
                 ensure!(runs_there, STRAY);
                 let origin = profile.origins.intern(Origin { event: event as u16, ..origin });
-                profile.add(Sample { origin, location, callers, extra: Extra::NONE }, count);
+                let sample = Sample { origin, location, callers, extra: Extra::NONE };
+                if message.spread_offsets.is_empty()
+                    || self.detail.precision != Precision::Instruction
+                {
+                    profile.add(sample, count);
+                    continue;
+                }
+                self.budget.spend(message.spread_offsets.len(), profile)?;
+                let Location { function, offset } = profile.locations[location];
+                for (offset, count) in spread::read(message, offset, count)? {
+                    let location = profile.locations.intern(Location { function, offset });
+                    profile.add(Sample { location, ..sample }, count);
+                }
             }
         }
         Ok(())

@@ -8,7 +8,7 @@ use super::proto::{self, field};
 use super::{read, write};
 use crate::output::json;
 use crate::profile::example::{add, hybrid};
-use crate::profile::{Detail, Profile};
+use crate::profile::{Count, Detail, Location, Profile, Sample};
 use crate::view::{Options, keys};
 
 fn example() -> Profile {
@@ -117,7 +117,7 @@ fn a_few_bytes_cannot_ask_for_millions_of_frames() {
         &proto::Location { id: 1, lines, ..Default::default() },
         &mut bytes,
     );
-    let sample = proto::Sample { locations: vec![1], values: vec![1], labels: Vec::new() };
+    let sample = proto::Sample { locations: vec![1], values: vec![1], ..Default::default() };
     (0..40_000).for_each(|_| encoding::message::encode(field::SAMPLE, &sample, &mut bytes));
     assert!(read_all(&gzip(&bytes)).unwrap_err().to_string().contains("far more stacks"));
 }
@@ -126,7 +126,7 @@ fn a_few_bytes_cannot_ask_for_millions_of_frames() {
 fn a_go_profile_has_one_event_and_its_inlined_frames() {
     let mut bytes = Vec::new();
     let sample =
-        proto::Sample { locations: vec![7], values: vec![2, 20_000_000], labels: Vec::new() };
+        proto::Sample { locations: vec![7], values: vec![2, 20_000_000], ..Default::default() };
     encoding::message::encode(field::SAMPLE, &sample, &mut bytes);
     for (name, unit) in [(1, 2), (3, 4)] {
         encoding::message::encode(field::SAMPLE_TYPE, &proto::ValueType { name, unit }, &mut bytes);
@@ -169,5 +169,21 @@ proptest! {
             let shown: u64 = tables(&profile)["tables"].as_array().unwrap().iter().map(|table| table["samples"].as_u64().unwrap()).sum();
             prop_assert_eq!(shown, profile.samples().map(|(_, count)| count.samples).sum::<u64>());
         }
+    }
+
+    #[test]
+    fn a_flat_profile_keeps_each_instructions_count(hits in prop::collection::vec((0usize..4, 0u64..500, 1u64..9, 1u64..3), 1..60)) {
+        let mut profile = hybrid();
+        let known: Vec<_> = profile.samples().collect();
+        for (which, offset, samples, period) in hits {
+            let sample = known[which].0;
+            let location = profile.locations.intern(Location { offset, ..profile.locations[sample.location] });
+            profile.add(Sample { location, ..sample }, Count { samples, period: samples * period });
+        }
+        let instructions = |profile: &Profile| {
+            let place = |sample: Sample| (profile.origins[sample.origin].event, profile.origins[sample.origin].cpu, profile.names[profile.function_at(sample.location).name].raw().to_owned(), profile.locations[sample.location].offset);
+            profile.samples().map(|(sample, count)| (place(sample), count)).collect::<std::collections::BTreeMap<_, _>>()
+        };
+        prop_assert_eq!(instructions(&read_all(&written(&profile)).unwrap()), instructions(&profile));
     }
 }

@@ -13,12 +13,13 @@ use prost::{Message, encoding};
 use super::labels::{self, Value};
 use super::metadata::{Metadata, VERSION};
 use super::proto::{self, field};
-use super::{extras, value_types};
+use super::{extras, spread, value_types};
 use crate::machine::Rate;
-use crate::profile::{Dso, Extra, Function, Id, Location, Name, Profile, Unit};
+use crate::profile::{Count, Dso, Extra, Function, Id, Location, Name, Profile, Sample, Unit};
 
 struct Writer<'a, W> {
     profile: &'a Profile,
+    stand_ins: Vec<Id<Location>>,
     out: W,
     strings: IndexSet<Cow<'a, str>, RandomState>,
     strings_written: usize,
@@ -31,6 +32,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> io::Result<()> {
     let out = BufWriter::with_capacity(64 * 1024, GzEncoder::new(out, Compression::new(7)));
     let mut writer = Writer {
         profile,
+        stand_ins: spread::stand_ins(profile),
         out,
         strings: IndexSet::from_iter(["".into()]),
         strings_written: 0,
@@ -68,8 +70,8 @@ fn functions(profile: &Profile) -> Functions {
 struct Ids(Vec<u64>);
 
 impl Ids {
-    fn in_order<T>(order: &[Id<T>]) -> Self {
-        let mut ids = vec![0; order.len()];
+    fn in_order<T>(order: &[Id<T>], entries: usize) -> Self {
+        let mut ids = vec![0; entries];
         order.iter().zip(1..).for_each(|(entry, id)| ids[entry.index()] = id);
         Self(ids)
     }
@@ -140,7 +142,7 @@ impl<'a, W: Write> Writer<'a, W> {
                 },
             )?;
         }
-        Ok(Ids::in_order(&order))
+        Ok(Ids::in_order(&order, order.len()))
     }
 
     fn header(&mut self, mappings: &Ids, functions: &Functions) -> io::Result<()> {
@@ -204,7 +206,9 @@ impl<'a, W: Write> Writer<'a, W> {
     fn code(&mut self, mappings: &Ids, functions: &Functions) -> io::Result<Ids> {
         let profile = self.profile;
         let mapping_of = |location: Id<Location>| mappings.of(profile.function_at(location).dso);
-        let mut order: Vec<Id<Location>> = profile.locations.iter().map(|(id, _)| id).collect();
+        let all = profile.locations.iter().map(|(id, _)| id);
+        let mut order: Vec<Id<Location>> =
+            all.filter(|&id| self.stand_ins[id.index()] == id).collect();
         order.sort_by_cached_key(|&id| {
             (mapping_of(id), profile.locations[id].function.index(), profile.locations[id].offset)
         });
@@ -224,7 +228,8 @@ impl<'a, W: Write> Writer<'a, W> {
                 &proto::Location { id, mapping: mapping_of(entry), address: offset, lines },
             )?;
         }
-        Ok(Ids::in_order(&order))
+        let written = Ids::in_order(&order, profile.locations.len());
+        Ok(Ids(self.stand_ins.iter().map(|&stand_in| written.of(stand_in)).collect()))
     }
 
     fn samples(&mut self, unit: Unit, locations: &Ids) -> io::Result<()> {
@@ -236,6 +241,7 @@ impl<'a, W: Write> Writer<'a, W> {
                 sample.extra.index(),
                 sample.callers.frame().map(Id::index),
                 locations.of(sample.location),
+                profile.locations[sample.location].offset,
             )
         });
         let mut message = proto::Sample::default();
@@ -254,7 +260,22 @@ impl<'a, W: Write> Writer<'a, W> {
                 .collect();
             self.put_new_strings()?;
             message.values = vec![0; width];
-            for (sample, count) in alike {
+            let place =
+                |(sample, _): &(Sample, Count)| (sample.callers, locations.of(sample.location));
+            for same_place in alike.chunk_by(|a, b| place(a) == place(b)) {
+                let offset = |location| profile.locations[location].offset;
+                let parts: Vec<_> = same_place
+                    .iter()
+                    .map(|(sample, count)| (offset(sample.location), *count))
+                    .collect();
+                let (sample, count) =
+                    (same_place[0].0, parts.iter().map(|(_, count)| *count).sum::<Count>());
+                spread::write(
+                    &mut message,
+                    offset(self.stand_ins[sample.location.index()]),
+                    count,
+                    &parts,
+                );
                 let stack = [sample.location]
                     .into_iter()
                     .chain(source)
