@@ -39,7 +39,7 @@ impl Collector {
         }
         let drained = self.read_halves(profile);
         if is_naming_due {
-            self.resolver.exchange(profile);
+            self.resolver.gather(profile);
             self.named_at = cutoff;
         }
 

@@ -205,6 +205,7 @@ impl Collector {
         self.drain(profile)?;
         let locator = &mut self.reader.locator;
         locator.tracker.files.jits.settle(locator.precision, profile);
+        self.resolver.refresh(profile);
         profile.expand_inlined();
         for (index, chosen) in self.events.chosen.iter().enumerate() {
             let (event, modifiers) = (&chosen.event, &chosen.event.modifiers);

@@ -1,18 +1,20 @@
 //! Looks a profile's instructions up in DWARF, each once and on a thread of its own, so that
 //! neither a drain nor a refresh waits for it.
 
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use rustix::time::{ClockId, clock_gettime};
 
-use crate::profile::{Detail, Epoch, Function, Id, Line, Location, Profile, UNKNOWN};
-use crate::symbols::{Dwarf, DwarfFile, SourceFrame};
+use crate::profile::{Detail, Dso, Epoch, Function, Id, Line, Location, Profile, UNKNOWN};
+use crate::symbols::{DwarfFile, SourceFrame};
 
-const MAX_PARSED_FILES: usize = 32;
-/// The parsed DWARF of a file is dropped when nothing has been asked for this long.
-const IDLE: Duration = Duration::from_secs(30);
+/// A live view rests for so many times the CPU time that its last questions took.
+const REST_FOR_FRAMES: u32 = 400;
+const REST_FOR_LINES: u32 = 10;
+const MAX_REST: Duration = Duration::from_secs(60);
 /// How long a final output waits for one file.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// DWARF is parsed by recursion, as deep as its entries nest.
@@ -28,42 +30,69 @@ struct Question {
 struct Answer {
     epoch: Epoch,
     frames: Vec<(Id<Location>, Vec<SourceFrame>)>,
+    cpu_time: Duration,
 }
 
 pub struct Resolver {
     detail: Detail,
     /// Started by the first question.
     thread: Option<(Sender<Question>, Receiver<Answer>)>,
+    unasked: HashMap<Id<Dso>, Question>,
     unanswered: usize,
+    began: Instant,
+    /// When a live view last asked, and what the answers have cost since.
+    asked_at: Instant,
+    cpu_time: Duration,
     /// How many of the profile's locations have been considered.
     seen: Option<(Epoch, usize)>,
 }
 
 impl Resolver {
     pub fn new(detail: Detail) -> Self {
-        Self { detail, thread: None, unanswered: 0, seen: None }
+        Self {
+            detail,
+            thread: None,
+            unasked: HashMap::default(),
+            unanswered: 0,
+            began: Instant::now(),
+            asked_at: Instant::now(),
+            cpu_time: Duration::ZERO,
+            seen: None,
+        }
     }
 
     fn wants_frames(&self, profile: &Profile) -> bool {
         self.detail.inlined && profile.layout.has_stacks
     }
 
-    /// Takes the answers that have arrived, and asks about the locations that are new.
-    pub fn exchange(&mut self, profile: &mut Profile) {
+    /// For a live view: takes the answers that have arrived, and asks more if that is affordable.
+    pub fn refresh(&mut self, profile: &mut Profile) {
+        self.gather(profile);
+        let factor = if self.detail.lines { REST_FOR_LINES } else { REST_FOR_FRAMES };
+        // Most code is first seen early in a run, so the first rests are short.
+        let rest = (factor * self.cpu_time).min(4 * (self.asked_at - self.began)).min(MAX_REST);
+        if self.unanswered == 0 && self.asked_at.elapsed() >= rest {
+            (self.asked_at, self.cpu_time) = (Instant::now(), Duration::ZERO);
+            self.ask(|_| true);
+        }
+    }
+
+    /// Notes the locations that are new. Asks only about files that would otherwise stay open for it.
+    pub fn gather(&mut self, profile: &mut Profile) {
         if !self.detail.lines && !self.wants_frames(profile) {
             return;
         }
         while self.receive(Duration::ZERO, profile) {}
         let (epoch, count) = (profile.epoch(), profile.locations.len());
         let seen = self.seen.replace((epoch, count)).filter(|(then, _)| *then == epoch);
-        let mut questions = HashMap::default();
+        self.unasked.retain(|_, question| question.epoch == epoch);
         for id in (seen.map_or(0, |(_, count)| count)..count).map(Id::from_index) {
             let Function { dso, is_inlined, .. } = profile.function_at(id);
             if let Some(Some(file)) = profile.sources.files.get(&dso)
                 && !is_inlined
                 && !profile.sources.lines.contains_key(&id)
             {
-                let question = questions.entry(dso).or_insert_with(|| Question {
+                let question = self.unasked.entry(dso).or_insert_with(|| Question {
                     file: Arc::clone(file),
                     epoch,
                     locations: Vec::new(),
@@ -73,7 +102,12 @@ impl Resolver {
                 question.offsets.push(profile.locations[id].offset);
             }
         }
-        for question in questions.into_values() {
+        // One owner is the question, and one the profile.
+        self.ask(|question| Arc::strong_count(&question.file) <= 2);
+    }
+
+    fn ask(&mut self, is_due: impl Fn(&Question) -> bool) {
+        for (_, question) in self.unasked.extract_if(|_, question| is_due(question)) {
             // If the thread has failed, waiting for the answer says so.
             self.thread.get_or_insert_with(start).0.send(question).ok();
             self.unanswered += 1;
@@ -82,7 +116,8 @@ impl Resolver {
 
     /// Waits for all answers, and puts them into the stacks.
     pub fn finish(&mut self, profile: &mut Profile) {
-        self.exchange(profile);
+        self.gather(profile);
+        self.ask(|_| true);
         while self.unanswered > 0 && self.receive(PATIENCE, profile) {}
         if self.unanswered > 0 {
             profile.note(
@@ -94,8 +129,9 @@ impl Resolver {
 
     fn receive(&mut self, patience: Duration, profile: &mut Profile) -> bool {
         let answer = self.thread.as_ref().and_then(|thread| thread.1.recv_timeout(patience).ok());
-        let Some(Answer { epoch, frames }) = answer else { return false };
+        let Some(Answer { epoch, frames, cpu_time }) = answer else { return false };
         self.unanswered -= 1;
+        self.cpu_time += cpu_time;
         if epoch == profile.epoch() {
             frames
                 .into_iter()
@@ -140,23 +176,10 @@ fn serve(questions: &Receiver<Question>, answers: &Sender<Answer>) {
     if rustix::process::getpriority_process(None).is_ok_and(|nice| nice < 0) {
         rustix::process::setpriority_process(None, 0).ok();
     }
-    // The least recently used is first.
-    let mut parsed: Vec<(Weak<DwarfFile>, Dwarf)> = Vec::new();
-    loop {
-        let Question { file, epoch, locations, offsets } = match questions.recv_timeout(IDLE) {
-            Ok(question) => question,
-            Err(RecvTimeoutError::Disconnected) => return,
-            Err(RecvTimeoutError::Timeout) => {
-                parsed.clear();
-                continue;
-            }
-        };
-        parsed.retain(|(file, _)| file.strong_count() > 0);
-        let known = parsed.iter().position(|(known, _)| known.as_ptr() == Arc::as_ptr(&file));
-        let mut dwarf = known.map_or_else(|| Dwarf::new(&file), |index| parsed.remove(index).1);
-        let frames = locations.into_iter().zip(dwarf.resolve(&offsets)).collect();
-        answers.send(Answer { epoch, frames }).ok();
-        parsed.push((Arc::downgrade(&file), dwarf));
-        parsed.drain(..parsed.len().saturating_sub(MAX_PARSED_FILES));
+    let used = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
+    for Question { file, epoch, locations, offsets } in questions {
+        let (before, mut frames) = (used(), Vec::new());
+        file.resolve(&offsets, |index, found| frames.push((locations[index], found)));
+        answers.send(Answer { epoch, frames, cpu_time: used() - before }).ok();
     }
 }

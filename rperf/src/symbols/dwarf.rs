@@ -1,9 +1,9 @@
 //! Source lines and inlined functions from DWARF. Only the units that were sampled are parsed.
 
-use std::cell::OnceCell;
+use std::cell::LazyCell;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
@@ -13,6 +13,10 @@ use super::Elf;
 use super::section_reader::SectionReader;
 
 const MAX_INLINED_DEPTH: usize = 128;
+/// A parsed unit takes some hundred kilobytes, so they are parsed in groups. Each group costs a
+/// pass over all the units' headers.
+const MIN_GROUP_UNITS: usize = 16;
+const MAX_GROUPS: usize = 16;
 
 type Context = addr2line::Context<SectionReader>;
 /// A compilation unit's offset. `None` stands for all those that the address index leaves out.
@@ -38,18 +42,40 @@ pub struct SourceFrame {
     pub line: Option<(String, u32)>,
 }
 
-pub struct Dwarf {
-    code: Arc<Elf>,
+impl DwarfFile {
+    /// Tells `found` the index of each file offset and its functions, outermost first.
+    /// Nothing is kept between calls: parsed DWARF is larger than all the rest of a profile.
+    pub fn resolve(&self, offsets: &[u64], mut found: impl FnMut(usize, Vec<SourceFrame>)) {
+        let dwarf = Dwarf::new(self);
+        let mut by_unit = BTreeMap::<Unit, Vec<(usize, u64)>>::new();
+        for (index, &offset) in offsets.iter().enumerate() {
+            if let Some(address) = self.code.address_of(offset) {
+                by_unit.entry(dwarf.unit_at(address)).or_default().push((index, address));
+            }
+        }
+        let indexed: HashSet<usize> = dwarf.index.iter().map(|(_, unit)| *unit).collect();
+        // Link-time optimisation makes units refer to one another.
+        let all_units = LazyCell::new(|| dwarf.context(|_| true));
+        let by_unit = Vec::from_iter(by_unit);
+        for group in by_unit.chunks(MIN_GROUP_UNITS.max(by_unit.len().div_ceil(MAX_GROUPS))) {
+            let units: HashSet<Unit> = group.iter().map(|(unit, _)| *unit).collect();
+            let context = dwarf.context(|unit| units.contains(&indexed.get(&unit).copied()));
+            for &(index, address) in group.iter().flat_map(|(_, addresses)| addresses) {
+                let look_in = |context: &Option<Context>| frames(context.as_ref()?, address);
+                found(index, look_in(&context).or_else(|| look_in(&all_units)).unwrap_or_default());
+            }
+        }
+    }
+}
+
+struct Dwarf {
     sections: gimli::DwarfSections<SectionReader>,
     /// Sorted by address.
     index: Vec<(Range<u64>, usize)>,
-    contexts: HashMap<Unit, Option<Rc<Context>>>,
-    /// Link-time optimisation makes units refer to one another.
-    all_units: OnceCell<Option<Context>>,
 }
 
 impl Dwarf {
-    pub fn new(file: &DwarfFile) -> Self {
+    fn new(file: &DwarfFile) -> Self {
         let Ok(sections) = gimli::DwarfSections::load(|id| {
             use SectionId::*;
             let is_unused = matches!(
@@ -73,29 +99,7 @@ impl Dwarf {
             }
         }
         index.sort_unstable_by_key(|(addresses, _)| addresses.start);
-        let (contexts, all_units) = Default::default();
-        Self { code: Arc::clone(&file.code), sections, index, contexts, all_units }
-    }
-
-    /// For each file offset its functions, outermost first; none if the DWARF does not cover it.
-    pub fn resolve(&mut self, offsets: &[u64]) -> Vec<Vec<SourceFrame>> {
-        let addresses = offsets.iter().map(|&offset| self.code.address_of(offset));
-        let places: Vec<_> =
-            addresses.map(|address| address.map(|at| (at, self.unit_at(at)))).collect();
-        let units = places.iter().flatten().map(|(_, unit)| *unit);
-        let new: HashSet<Unit> = units.filter(|unit| !self.contexts.contains_key(unit)).collect();
-        if !new.is_empty() {
-            let indexed: HashSet<usize> = self.index.iter().map(|(_, unit)| *unit).collect();
-            let context =
-                self.context(|unit| new.contains(&indexed.get(&unit).copied())).map(Rc::new);
-            self.contexts.extend(new.into_iter().map(|unit| (unit, context.clone())));
-        }
-        let resolve = |(address, unit): (u64, Unit)| {
-            frames(self.contexts[&unit].as_ref()?, address).or_else(|| {
-                frames(self.all_units.get_or_init(|| self.context(|_| true)).as_ref()?, address)
-            })
-        };
-        places.into_iter().map(|place| place.and_then(resolve).unwrap_or_default()).collect()
+        Self { sections, index }
     }
 
     fn unit_at(&self, address: u64) -> Unit {

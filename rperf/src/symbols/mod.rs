@@ -21,7 +21,7 @@ mod variables;
 use std::ops::Range;
 
 pub use self::contents::{Contents, Root, change_time, open_regular};
-pub use self::dwarf::{Dwarf, DwarfFile, SourceFrame};
+pub use self::dwarf::{DwarfFile, SourceFrame};
 pub use self::eh_frame::FrameEntry;
 pub use self::elf::{Elf, build_id_in, hexadecimal};
 pub use self::file_symbols::FileSymbols;

@@ -14,7 +14,7 @@ use object::elf::{ELFCOMPRESS_ZLIB, ELFCOMPRESS_ZSTD};
 use super::Elf;
 
 const PAGE_BYTES: usize = 8192;
-const CACHED_PAGES: usize = 32;
+const CACHED_PAGES: usize = 16;
 const MAX_UNPACKED_BYTES: u64 = 192 << 20;
 const MAX_TEXT_BYTES: usize = 64 * 1024;
 

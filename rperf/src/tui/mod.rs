@@ -185,7 +185,7 @@ impl<F: Feed> Session<'_, F> {
         self.has_lines = self.live.is_none();
         match self.has_lines {
             true => self.resolver.finish(self.profile),
-            false => self.resolver.exchange(self.profile),
+            false => self.resolver.refresh(self.profile),
         }
         self.has_lines
     }
