@@ -14,6 +14,7 @@ crate::tests! {
     inlined_functions_are_frames_wherever_the_dwarf_is [Program("cc"), Program("objcopy")],
     inlined_functions_are_marked_kept_and_can_be_left_out [Program("cc")],
     a_flat_profile_has_outer_functions_and_inner_lines [Program("cc")],
+    the_screen_can_turn_to_lines [Program("cc"), Program("tmux")],
     perf_data_has_inlined_functions [Program("cc"), Perf],
 }
 
@@ -156,6 +157,15 @@ fn a_flat_profile_has_outer_functions_and_inner_lines() {
     assert_eq!(reported(&format!("-s srcline {file}"), "srcline", "inlined.c:6"), 1000);
     scratch.compile("inlined.c", "app", "-O1 -g");
     assert_eq!(reported(&format!("-s srcline {file}"), "srcline", "inlined.c"), 0);
+}
+
+fn the_screen_can_turn_to_lines() {
+    let scratch = Scratch::new();
+    let app = scratch.compile("sorted.c", "app", "-g");
+    let terminal = Terminal::top(&format!("{CLOCK} -d 0.2s -- {app} 5000"));
+    terminal.expect(&["spin"], &["sorted.c"]);
+    terminal.press(&format!("s {}Space Enter", "Down ".repeat(20)));
+    terminal.expect(&["Source:Line", "sorted.c:9"], &[]);
 }
 
 fn perf_data_has_inlined_functions() {
