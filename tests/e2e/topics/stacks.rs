@@ -52,9 +52,9 @@ fn stacks_are_whole_after_an_exec() {
 
 fn kernel_and_user_frames_join_in_a_system_call() {
     let stacks = Stacks::of(STACKS, &workload("descend=5 [ random=200 ]"));
-    stacks.assert_right("urandom_read", |stack| {
-        descends(stack, 5) && has_in_order(stack, &["descend", "vfs_read", "urandom_read"])
-    });
+    stacks.assert_right("descend", |stack| descends(stack, 5));
+    let joined = stacks.period(|stack| has_in_order(stack, &["descend", "vfs_read", "chacha"]));
+    assert!(joined > 80_000_000, "{}", stacks.0);
 }
 
 fn kernel_and_user_frames_join_in_a_page_fault() {
