@@ -1,5 +1,6 @@
 //! rperf's own file: a gzipped pprof profile. `docs/file-format.md` describes it.
 
+mod container;
 mod extras;
 mod labels;
 mod metadata;
@@ -11,5 +12,6 @@ mod tests;
 mod value_types;
 mod write;
 
-pub use self::read::{looks_like_pprof, read};
+pub use self::container::looks_like_pprof;
+pub use self::read::read;
 pub use self::write::write;

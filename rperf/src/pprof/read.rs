@@ -1,15 +1,13 @@
 //! Reads pprof profiles: rperf's own, and other tools'.
 
-use std::borrow::Cow;
-use std::io::Read;
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
 use prost::Message;
-use prost::encoding::{WireType, decode_key, decode_varint};
 use smallvec::SmallVec;
 
+use super::container::{DAMAGED, Fields, Tables, unpack};
 use super::extras;
 use super::labels::{self, Value};
 use super::metadata::Metadata;
@@ -21,30 +19,13 @@ use crate::profile::{
     Origin, Precision, Profile, Sample, UNKNOWN,
 };
 
-const GZIP: [u8; 2] = [0x1f, 0x8b];
-/// A file may unpack to this much, or to this many times its size. Real ones shrink about fivefold.
-const ALWAYS_UNPACKED_BYTES: u64 = 128 << 20;
-const MAX_RATIO: u64 = 50;
-/// The limits on one sample, location or the like, and on how many strings, locations and so on there are.
-const MAX_MESSAGE_BYTES: usize = 256 * 1024;
-const MAX_ENTRIES: usize = 4 << 20;
-const MAX_SAMPLE_TYPES: usize = 512;
 /// A few bytes can name a long stack, so the work and the memory that a file causes are bounded
 /// too: by this much, and by so many frames for each of its bytes, unpacked and packed.
 const ALWAYS_ALLOWED_FRAMES: usize = 1 << 20;
 const STEPS_PER_BYTE: usize = 8;
 const ENTRIES_PER_BYTE: usize = 4;
 const MAX_DEPTH: usize = 4096;
-const DAMAGED: &str = "it is not a whole pprof profile";
 const STRAY: &str = "it has a sample on a core type on which its event did not run";
-
-pub fn looks_like_pprof(start: &[u8]) -> bool {
-    start.starts_with(&GZIP)
-        || matches!(
-            decode_key(&mut &*start),
-            Ok((1..=6, WireType::LengthDelimited) | (9, WireType::Varint))
-        )
-}
 
 pub fn short_name(path: &str) -> &str {
     path.rsplit('/').next().filter(|name| !name.is_empty()).unwrap_or(UNKNOWN)
@@ -78,121 +59,6 @@ pub fn read(bytes: &[u8], detail: Detail, warn: &dyn Fn(&str)) -> Result<Profile
         warn("the file is cut off or damaged; showing its intact samples");
     }
     Ok(reader.profile)
-}
-
-/// Also tells whether the compressed stream ended as it should.
-fn unpack(bytes: &[u8]) -> Result<(Cow<'_, [u8]>, bool)> {
-    if !bytes.starts_with(&GZIP) {
-        return Ok((bytes.into(), true));
-    }
-    let limit = ALWAYS_UNPACKED_BYTES.max(MAX_RATIO * bytes.len() as u64);
-    let mut unpacked = Vec::new();
-    let is_whole = flate2::bufread::MultiGzDecoder::new(bytes)
-        .take(limit + 1)
-        .read_to_end(&mut unpacked)
-        .is_ok();
-    ensure!(
-        unpacked.len() as u64 <= limit,
-        "it unpacks to over {MAX_RATIO} times its size, which no real profile does"
-    );
-    ensure!(
-        !unpacked.starts_with(b"PERFILE"),
-        "it is a gzipped perf.data; use `zcat FILE | rperf report -`"
-    );
-    Ok((unpacked.into(), is_whole))
-}
-
-struct Field<'a> {
-    number: u32,
-    /// With its key.
-    whole: &'a [u8],
-    payload: &'a [u8],
-}
-
-impl<'a> Field<'a> {
-    fn small(&self) -> Result<&'a [u8]> {
-        ensure!(
-            self.payload.len() <= MAX_MESSAGE_BYTES,
-            "one of its entries is over {MAX_MESSAGE_BYTES} bytes long"
-        );
-        Ok(self.payload)
-    }
-
-    fn decode<M: Message + Default>(&self) -> Result<M> {
-        M::decode(self.small()?).context(DAMAGED)
-    }
-}
-
-/// The fields of the outer message.
-struct Fields<'a>(&'a [u8]);
-
-impl<'a> Iterator for Fields<'a> {
-    type Item = Result<Field<'a>>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        let start = std::mem::take(&mut self.0);
-        let mut split = |mut rest: &'a [u8]| {
-            let (number, wire_type) = decode_key(&mut rest).ok()?;
-            let length = match wire_type {
-                WireType::LengthDelimited => decode_varint(&mut rest).ok()? as usize,
-                WireType::Varint => decode_varint(&mut rest).map(|_| 0).ok()?,
-                WireType::SixtyFourBit => 8,
-                WireType::ThirtyTwoBit => 4,
-                WireType::StartGroup | WireType::EndGroup => return None,
-            };
-            let payload;
-            (payload, self.0) = rest.split_at_checked(length)?;
-            Some(Field { number, whole: &start[..start.len() - self.0.len()], payload })
-        };
-        (!start.is_empty()).then(|| split(start).context(DAMAGED))
-    }
-}
-
-/// Everything but the samples, which may come before what they refer to.
-#[derive(Default)]
-struct Tables<'a> {
-    header: proto::Header,
-    sample_types: Vec<proto::ValueType>,
-    strings: Vec<Cow<'a, str>>,
-    mappings: Vec<proto::Mapping>,
-    functions: HashMap<u64, proto::Function>,
-    locations: Vec<&'a [u8]>,
-}
-
-impl<'a> Tables<'a> {
-    fn add(&mut self, field: Field<'a>) -> Result<()> {
-        match field.number {
-            field::SAMPLE => {}
-            field::SAMPLE_TYPE => self.sample_types.push(field.decode()?),
-            field::STRING => self.strings.push(String::from_utf8_lossy(field.payload)),
-            field::MAPPING => self.mappings.push(field.decode()?),
-            field::LOCATION => self.locations.push(field.small()?),
-            field::FUNCTION => {
-                let function: proto::Function = field.decode()?;
-                self.functions.insert(function.id, function);
-            }
-            _ => field.small().and_then(|_| self.header.merge(field.whole).context(DAMAGED))?,
-        }
-        let entries = [
-            self.strings.len(),
-            16 * self.mappings.len(),
-            self.functions.len(),
-            self.locations.len(),
-            self.header.comments.len(),
-        ];
-        if entries.into_iter().any(|count| count > MAX_ENTRIES)
-            || self.sample_types.len() > MAX_SAMPLE_TYPES
-        {
-            bail!(
-                "it has more than {MAX_ENTRIES} names or locations, or {MAX_SAMPLE_TYPES} kinds of value"
-            );
-        }
-        Ok(())
-    }
-
-    fn string(&self, index: u64) -> &str {
-        self.strings.get(index as usize).map_or("", |text| text)
-    }
 }
 
 struct Budget {
