@@ -1,8 +1,10 @@
 //! The rperf profiler. This library serves the `rperf` command and has no stable interface.
 
+pub mod agent;
 pub mod cli;
 pub mod collect;
 pub mod error;
+pub mod history;
 pub mod machine;
 pub mod normalise;
 pub mod output;

@@ -1,7 +1,5 @@
 //! Every check that a change must pass.
 
-use std::env;
-
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
@@ -11,12 +9,14 @@ use crate::{lint, target_dir, tools, vm};
 const PACKAGES: &[&str] = &[
     "binutils",
     "chromium",
+    "curl",
     "g++",
     "gcc",
     "golang-go",
     "libc6-dev",
     "procps",
     "python3",
+    "systemd",
     "tmux",
     "util-linux",
     "xz-utils",
@@ -33,10 +33,14 @@ pub fn run(shell: &Shell) -> Result<()> {
 fn test_workspace(shell: &Shell) -> Result<()> {
     // `cargo test` alone would not build the binary that the end-to-end tests run.
     cmd!(shell, "cargo build --locked --workspace --all-targets").run()?;
-    let mut test = cmd!(shell, "cargo test --locked --workspace --no-fail-fast");
+    let mut path = std::env::var("PATH")?;
+    if tools::find("apt-get").is_some() {
+        path += &format!(":{}", tools::unpack_package(shell, "prometheus")?.display());
+    }
+    let mut test = cmd!(shell, "cargo test --locked --workspace --no-fail-fast").env("PATH", &path);
     if !rustix::process::geteuid().is_root() {
         // sudo resets PATH even when it keeps the rest, and the tests need the user's compilers.
-        let path = format!("PATH={}", env::var("PATH")?);
+        let path = format!("PATH={path}");
         let runner = serde_json::json!(["sudo", "--preserve-env", "env", path]);
         test = test.arg("--config").arg(format!("target.'cfg(unix)'.runner = {runner}"));
     }

@@ -57,6 +57,23 @@ pub fn install_packages(shell: &Shell, packages: &[&str]) -> Result<()> {
     Ok(())
 }
 
+/// The folder of programs of a Debian package that is only unpacked, so that it starts no service.
+pub fn unpack_package(shell: &Shell, package: &str) -> Result<PathBuf> {
+    let folder = install_once(shell, package, &[package], |folder| {
+        let _inside = shell.push_dir(folder);
+        as_root(shell, "apt-get").args(["update", "-qq"]).ignore_status().run()?;
+        // Newer releases keep some programs in a package that this one depends on.
+        let needs = cmd!(shell, "apt-cache depends --important {package}").read()?;
+        let tools = needs.split_whitespace().filter(|name| name.ends_with("tool"));
+        cmd!(shell, "apt-get download -qq {package} {tools...}").run()?;
+        for archive in shell.read_dir(".")? {
+            cmd!(shell, "dpkg-deb --extract {archive} .").run()?;
+        }
+        Ok(())
+    })?;
+    Ok(folder.join("usr/bin"))
+}
+
 pub fn bpf_linker(shell: &Shell) -> Result<PathBuf> {
     let root = cache_dir().join(format!("bpf-linker-{BPF_LINKER_VERSION}"));
     let built = root.join("bin/bpf-linker");

@@ -1,10 +1,12 @@
 //! The flags that say which files to read, and the reading of them.
 
-use std::cell::RefCell;
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -12,6 +14,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::record::DEFAULT_FILE;
 use super::warn;
+use crate::history::{self, Activity, Span, Window};
 use crate::normalise::Resolver;
 use crate::profile::{Detail, Profile};
 use crate::{perfdata, pprof};
@@ -22,6 +25,9 @@ const MAGIC_BYTES: u64 = 8;
 const MAX_PPROF_BYTES: u64 = 1 << 30;
 /// A read that is quicker than this shows no progress bar.
 const PATIENCE: Duration = Duration::from_millis(300);
+/// Each thread holds a sum of its own, so threads only pay for many files.
+const FILES_PER_THREAD: usize = 64;
+const MAX_THREADS: usize = 8;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Input")]
@@ -29,6 +35,12 @@ pub struct InputArgs {
     /// Look for the recorded programs and their symbols below this folder
     #[arg(long, value_name = "DIR")]
     symfs: Option<PathBuf>,
+    /// Only profiles that end after this time, such as 10m (ago), 03:12 or '2026-05-01 03:12'
+    #[arg(long, value_name = "TIME", value_parser = history::parse_time, allow_hyphen_values = true)]
+    since: Option<SystemTime>,
+    /// Only profiles that begin before this time
+    #[arg(long, value_name = "TIME", value_parser = history::parse_time, allow_hyphen_values = true)]
+    until: Option<SystemTime>,
 }
 
 /// The files that were named, or else the default one.
@@ -64,8 +76,25 @@ impl InputArgs {
         Ok(())
     }
 
-    /// The sum of these files and of the profiles in these folders.
-    pub fn load(&self, paths: &[PathBuf], detail: Detail) -> Result<Profile> {
+    pub fn window(&self) -> Result<Window> {
+        if let Some((since, until)) =
+            self.since.zip(self.until).filter(|(since, until)| since > until)
+        {
+            let [since, until] = [since, until].map(history::clock);
+            return Err(crate::usage!(
+                "--since ({since}) is after --until ({until}); swap them, or give dates"
+            ));
+        }
+        Ok(Window { since: self.since, until: self.until })
+    }
+
+    /// The sum of these files and of the profiles in these folders, and when each was taken.
+    pub fn load_window(
+        &self,
+        paths: &[PathBuf],
+        detail: Detail,
+        window: Window,
+    ) -> Result<(Profile, Vec<Activity>)> {
         if let Some(symfs) = &self.symfs {
             ensure!(symfs.is_dir(), "--symfs {} is not a folder", symfs.display());
         }
@@ -76,23 +105,55 @@ impl InputArgs {
                 false => files.push((path.clone(), false)),
             }
         }
-        let size = |path: &Path| path.metadata().map_or(0, |file| file.len());
+        files
+            .retain(|(path, _)| Span::of_file(path).is_none_or(|span| window.overlaps(Some(span))));
         let reader = Reader::new(self, detail, files.iter().map(|(path, _)| size(path)).sum());
-        let (mut sum, mut done) = (None::<Profile>, 0);
-        for (path, is_in_folder) in &files {
-            match (
-                reader.read(path, done).with_context(|| format!("cannot read {}", name(path))),
-                &mut sum,
-            ) {
-                (Ok(profile), Some(sum)) => sum.merge(&profile),
-                (Ok(profile), None) => sum = Some(profile),
-                // One bad file must not hide the rest of a folder.
-                (Err(error), _) if *is_in_folder => reader.warn(&format!("{error:#}; left out")),
-                (Err(error), _) => return Err(error),
+        let cpus = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+        let mut shares = files.chunks(files.len().div_ceil(cpus).max(FILES_PER_THREAD));
+        let sum = thread::scope(|scope| {
+            let (reader, own) = (&reader, shares.next().unwrap_or_default());
+            let others: Vec<_> =
+                shares.map(|share| scope.spawn(move || reader.add_up(share, window))).collect();
+            let mut sum = reader.add_up(own, window)?;
+            for other in others {
+                let other =
+                    other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+                other.profile.into_iter().for_each(|profile| sum.add(profile));
+                sum.activities.extend(other.activities);
             }
-            done += size(path);
+            anyhow::Ok(sum)
+        })?;
+        let profile = sum.profile.with_context(|| {
+            if window == Window::default() {
+                return format!("no profile in {} can be read", describe(paths));
+            }
+            let since = window.since.map_or("the beginning".to_owned(), history::clock);
+            let until = window.until.map_or("now".to_owned(), history::clock);
+            format!(
+                "{} has no profile between {since} and {until}; widen --since or --until",
+                describe(paths)
+            )
+        })?;
+        Ok((profile, sum.activities))
+    }
+}
+
+fn size(path: &Path) -> u64 {
+    path.metadata().map_or(0, |file| file.len())
+}
+
+#[derive(Default)]
+struct Sum {
+    profile: Option<Profile>,
+    activities: Vec<Activity>,
+}
+
+impl Sum {
+    fn add(&mut self, profile: Profile) {
+        match &mut self.profile {
+            Some(sum) => sum.merge(&profile),
+            None => self.profile = Some(profile),
         }
-        sum.with_context(|| format!("no profile in {} can be read", describe(paths)))
     }
 }
 
@@ -131,7 +192,8 @@ struct Reader<'a> {
     args: &'a InputArgs,
     detail: Detail,
     bar: ProgressBar,
-    warned: RefCell<HashSet<String>>,
+    warned: Mutex<HashSet<String>>,
+    done_bytes: AtomicU64,
 }
 
 impl<'a> Reader<'a> {
@@ -145,7 +207,30 @@ impl<'a> Reader<'a> {
         let bar = ProgressBar::new(bytes)
             .with_style(style)
             .with_finish(indicatif::ProgressFinish::AndClear);
-        Self { args, detail, bar, warned: RefCell::default() }
+        Self { args, detail, bar, warned: Mutex::default(), done_bytes: AtomicU64::new(0) }
+    }
+
+    /// Each file comes with whether it was found in a folder.
+    fn add_up(&self, files: &[(PathBuf, bool)], window: Window) -> Result<Sum> {
+        let mut sum = Sum::default();
+        for (path, is_in_folder) in files {
+            let done = self.done_bytes.fetch_add(size(path), Ordering::Relaxed);
+            match self.read(path, done).with_context(|| format!("cannot read {}", name(path))) {
+                Ok(profile) => {
+                    let span = Span::of_file(path).or(Span::of(&profile));
+                    if window.overlaps(span) {
+                        // A pipe cannot be read again for a part of the timeline.
+                        let span = span.filter(|_| path.is_file());
+                        sum.activities.extend(span.map(|span| Activity::of(&profile, span)));
+                        sum.add(profile);
+                    }
+                }
+                // One bad file must not hide the rest of a folder.
+                Err(error) if *is_in_folder => self.warn(&format!("{error:#}; left out")),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(sum)
     }
 
     fn progress(&self, bytes: u64) {
@@ -155,7 +240,7 @@ impl<'a> Reader<'a> {
     }
 
     fn warn(&self, message: &str) {
-        if self.warned.borrow_mut().insert(message.to_owned()) {
+        if self.warned.lock().is_ok_and(|mut warned| warned.insert(message.to_owned())) {
             if self.bar.position() > 0 { self.bar.suspend(|| warn(message)) } else { warn(message) }
         }
     }

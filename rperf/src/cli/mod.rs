@@ -1,5 +1,6 @@
 //! The command line: a file for each command, and one for each group of flags that they share.
 
+mod agent;
 mod doctor;
 mod input_args;
 mod list;
@@ -50,6 +51,9 @@ enum Command {
     /// Count events in a command, a process, a cgroup or the machine
     #[command(args_override_self = true)]
     Stat(Box<stat::Args>),
+    /// Profile all the time, into a folder or for Prometheus and pprof stores
+    #[command(args_override_self = true)]
+    Agent(Box<agent::Args>),
     /// List this machine's events and core types
     List(list::Args),
     /// Check what works on this machine, and say how to fix what does not
@@ -73,6 +77,7 @@ fn run(cli: Cli) -> Result<u8> {
         Command::Record(args) => block_on(record::run(*args)),
         Command::Report(args) => report::run(*args),
         Command::Stat(args) => block_on(stat::run(*args)),
+        Command::Agent(args) => block_on(agent::run(*args)),
         Command::List(args) => {
             list::run(args, &this_machine()?, &mut io::stdout().lock()).map(|()| 0)
         }

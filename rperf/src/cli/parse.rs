@@ -28,6 +28,20 @@ pub fn count(text: &str) -> Result<u64> {
         .context("give a positive whole number, such as 999 or 10k")
 }
 
+/// `500M`, `500MB` or `2GiB`.
+pub fn bytes(text: &str) -> Result<u64> {
+    let text = text.trim().to_lowercase();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = unit.trim_end_matches('b');
+    let base: f64 = if unit.ends_with('i') { 1024.0 } else { 1000.0 };
+    let power =
+        ["", "k", "m", "g", "t"].iter().position(|&known| known == unit.trim_end_matches('i'));
+    let size = number.trim().parse::<f64>().ok().zip(power);
+    size.map(|(number, power)| (number * base.powi(power as i32)) as u64)
+        .filter(|&size| size > 0)
+        .context("give a size, such as 500M or 2GiB")
+}
+
 pub fn percentage(text: &str) -> Result<f64> {
     let parsed = text.trim().trim_end_matches('%').parse().ok();
     parsed
@@ -80,6 +94,7 @@ mod tests {
         );
         assert!(["0", "-1", "nan", "1e30", "soon", ""].iter().all(|text| duration(text).is_err()));
         assert_eq!(["999", "10k", "1M"].map(|text| count(text).unwrap()), [999, 10_000, 1_000_000]);
+        assert_eq!(["7", "1.5 MB", "2KiB"].map(|text| bytes(text).unwrap()), [7, 1_500_000, 2048]);
         assert_eq!(ids("1, 2\n3 ").unwrap(), [1, 2, 3]);
         let lists = ["main, f(int, int),".to_owned(), "g<a, b>".to_owned()];
         assert_eq!(items(&lists).collect::<Vec<_>>(), ["main", "f(int, int)", "g<a, b>"]);

@@ -9,6 +9,7 @@ use super::output_args::OutputArgs;
 use super::record::save_here;
 use super::signals::Interrupts;
 use super::view_args::{self, ViewArgs, warn_if_nothing_to_merge};
+use crate::history::Window;
 use crate::profile::Unit;
 use crate::tui;
 use crate::view::{Options, branch_keys, keys, load_keys};
@@ -85,7 +86,7 @@ pub fn run(mut args: Args) -> Result<u8> {
     }
     args.output.check()?;
     let paths = input_args::or_default([&args.inputs[..], &args.paths].concat())?;
-    let mut profile = args.input.load(&paths, detail)?;
+    let (mut profile, activities) = args.input.load_window(&paths, detail, args.input.window()?)?;
     let unit = unit.or(profile.layout.has_branches.then_some(Unit::Branches)).unwrap_or_default();
     ensure!(
         profile.layout.has(unit),
@@ -101,9 +102,18 @@ pub fn run(mut args: Args) -> Result<u8> {
     let subject = input_args::describe(&paths);
     if args.output.is_interactive() {
         args.input.offer_dwarf(&mut profile)?;
+        let input = args.input;
+        let whole = input.window()?;
+        let load = move |window: Window| {
+            let window = if window == Window::default() { whole } else { window };
+            let (mut profile, _) = input.load_window(&paths, detail, window)?;
+            input.offer_dwarf(&mut profile).map(|()| profile)
+        };
+        let timeline = tui::Timeline::new(activities, &profile, Box::new(load));
         super::block_on(async {
             let mut interrupts = Interrupts::listen()?;
-            tui::browse(&mut profile, options, subject, &save_here, interrupts.next()).await
+            tui::browse(&mut profile, options, subject, timeline, &save_here, interrupts.next())
+                .await
         })?;
     } else {
         profile.notes.insert(0, format!("read from {subject}"));

@@ -8,7 +8,8 @@ use rustix::net::netlink::{KOBJECT_UEVENT, SocketAddrNetlink};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use tokio::io::unix::AsyncFd;
 
-use super::{Collector, Scope};
+use super::{Collector, Plan, Scope};
+use crate::machine::Rate;
 use crate::profile::{Overhead, Profile};
 use crate::sys::alarm;
 
@@ -59,20 +60,45 @@ impl Announcements {
 impl Collector {
     /// Starts the kernel's side afresh, sized for the CPUs that are online now.
     pub(super) fn reopen(&mut self, profile: &mut Profile) -> Result<()> {
+        let plan = self.current_plan()?;
+        let has_new_cpu = !plan.machine.online.difference(&self.plan.machine.online).is_empty();
+        // A command's events belong to its tasks, and outlast a CPU's absence.
+        if (has_new_cpu || plan.target.scope != Scope::Command) && self.restart(plan, profile)? {
+            profile.note("a CPU came online; sampling paused for a moment to include it");
+        }
+        Ok(())
+    }
+
+    /// Gives each of the plan's events a new rate. The kernel's own call for this misses the
+    /// events that children have inherited.
+    pub fn set_rates(&mut self, rates: &[Rate], profile: &mut Profile) -> Result<()> {
+        for (event, &rate) in self.plan.events.iter_mut().zip(rates) {
+            event.rate = Some(rate);
+        }
+        self.restart(self.current_plan()?, profile)?;
+        for (event, chosen) in profile.layout.events.iter_mut().zip(&self.events.chosen) {
+            event.rate = Some(chosen.rate);
+        }
+        Ok(())
+    }
+
+    fn current_plan(&self) -> Result<Plan> {
         let mut plan = self.plan.clone();
         plan.machine.refresh_online()?;
         if let Some(cpus) = &mut plan.target.cpus {
             *cpus = cpus.intersection(&plan.machine.online);
         }
-        let has_new_cpu = !plan.machine.online.difference(&self.plan.machine.online).is_empty();
-        match (&plan.target.scope, self.watch.command_pid()) {
-            _ if plan.target.cpus.as_ref().is_some_and(|cpus| cpus.is_empty()) => return Ok(()),
-            // A command's events belong to its tasks, and outlast a CPU's absence.
-            (Scope::Command, _) if !has_new_cpu => return Ok(()),
-            (Scope::Command, pid) => {
-                plan.target.scope = Scope::Tasks { pids: Vec::from_iter(pid), tids: Vec::new() }
-            }
-            _ => {}
+        Ok(plan)
+    }
+
+    /// Tells whether there was a CPU to start on.
+    fn restart(&mut self, mut plan: Plan, profile: &mut Profile) -> Result<bool> {
+        if plan.target.cpus.as_ref().is_some_and(|cpus| cpus.is_empty()) {
+            return Ok(false);
+        }
+        if plan.target.scope == Scope::Command {
+            let pids = Vec::from_iter(self.watch.command_pid());
+            plan.target.scope = Scope::Tasks { pids, tids: Vec::new() };
         }
         self.stop(profile)?;
         let (mut fresh, _) = Self::start(plan)?;
@@ -82,7 +108,6 @@ impl Collector {
         std::mem::swap(&mut fresh.watch, &mut self.watch);
         std::mem::swap(&mut fresh.announcements, &mut self.announcements);
         *self = fresh;
-        profile.note("a CPU came online; sampling paused for a moment to include it");
-        Ok(())
+        Ok(true)
     }
 }

@@ -171,7 +171,8 @@ impl Collector {
             named_at: 0,
             is_stopped: false,
         };
-        if collector.reader.stacks.is_some() {
+        let is_slow = |chosen: &choose::Chosen| matches!(chosen.rate, Rate::Frequency(..=100));
+        if collector.reader.stacks.is_some() && !collector.events.chosen.iter().all(is_slow) {
             // Stacks that wait for rules fill the log within milliseconds. The command has been
             // started, so it does not inherit this; without the privilege, more of them are cut.
             rustix::process::setpriority_process(None, -10).ok();

@@ -1,5 +1,6 @@
 //! The labels that say where a sample came from, in both directions.
 
+use super::cgroup_owner;
 use crate::profile::{Detail, Origin, Profile, UNKNOWN};
 
 const COMM: &str = "comm";
@@ -8,6 +9,8 @@ const TID: &str = "tid";
 const CPU: &str = "cpu";
 const CORE_TYPE: &str = "core_type";
 const CGROUP: &str = "cgroup";
+const UNIT: &str = "systemd_unit";
+const CONTAINER: &str = "container_id";
 
 #[derive(Clone, Copy)]
 pub enum Value<'a> {
@@ -29,6 +32,8 @@ pub fn of_origin<'a>(
         (CPU, id(origin.cpu)),
         (CORE_TYPE, text(core_type).filter(|_| profile.layout.is_hybrid())),
         (CGROUP, text(profile.names[origin.cgroup].raw())),
+        (UNIT, cgroup_owner::unit(profile.names[origin.cgroup].raw()).and_then(text)),
+        (CONTAINER, cgroup_owner::container_id(profile.names[origin.cgroup].raw()).and_then(text)),
     ];
     labels.into_iter().filter_map(|(key, value)| Some((key, value?)))
 }

@@ -7,6 +7,7 @@ use super::calls;
 use super::flame::FlameView;
 use super::pane::{Folding, Pane, RowName};
 use super::status::Status;
+use super::timeline::Timeline;
 use crate::output::flame_graph;
 use crate::profile::{Profile, Unit};
 use crate::view::{self, Condition, Filter, Key, Options, Order, Table, keys};
@@ -48,6 +49,7 @@ pub struct App {
     pub(super) other_keys: Option<Vec<Key>>,
     /// Shown in place of the tables.
     pub flame: Option<FlameView>,
+    pub timeline: Option<Timeline>,
     /// Shown until the next key.
     pub message: Option<String>,
     /// The row that the cursor follows. Until the user picks one, it stays at the top.
@@ -69,6 +71,7 @@ impl App {
             mispredicted: Vec::new(),
             other_keys: None,
             flame: None,
+            timeline: None,
             message: None,
             selection: None,
             folding: Folding::default(),

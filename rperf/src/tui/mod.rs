@@ -11,6 +11,7 @@ mod terminal;
 #[cfg(test)]
 mod tests;
 mod theme;
+mod timeline;
 #[cfg(test)]
 mod unit_tests;
 mod units;
@@ -22,10 +23,12 @@ use crossterm::event::{Event, EventStream, MouseEventKind};
 use futures_util::StreamExt;
 use tokio::time::{Instant, sleep_until};
 
-use self::app::App;
+use self::app::{App, Mode};
 use self::bindings::Action;
 use self::status::Status;
 use self::terminal::Screen;
+use self::timeline::Reaction;
+pub use self::timeline::Timeline;
 use crate::normalise::Resolver;
 use crate::profile::{Detail, Overhead, Profile};
 use crate::view::Options;
@@ -94,10 +97,13 @@ pub async fn browse(
     profile: &mut Profile,
     options: Options,
     subject: String,
+    timeline: Option<Timeline>,
     save: Save<'_>,
     interrupt: impl Future<Output = ()>,
 ) -> Result<()> {
-    run::<NoFeed>(profile, options, subject, None, save, interrupt).await
+    let mut app = App::new(options, Status::new(subject, false));
+    app.timeline = timeline;
+    run_app::<NoFeed>(profile, app, None, save, interrupt).await
 }
 
 /// Shows `profile` until the user quits or `interrupt` completes.
@@ -109,10 +115,21 @@ pub async fn run<'a, F: Feed>(
     save: Save<'a>,
     interrupt: impl Future<Output = ()>,
 ) -> Result<()> {
+    let app = App::new(options, Status::new(subject, live.is_some()));
+    run_app(profile, app, live, save, interrupt).await
+}
+
+async fn run_app<'a, F: Feed>(
+    profile: &'a mut Profile,
+    app: App,
+    live: Option<Live<'a, F>>,
+    save: Save<'a>,
+    interrupt: impl Future<Output = ()>,
+) -> Result<()> {
     let mut session = Session {
-        resolver: Resolver::new(Detail { lines: true, ..options.detail() }),
-        has_lines: options.detail().lines,
-        app: App::new(options, Status::new(subject, live.is_some())),
+        resolver: Resolver::new(Detail { lines: true, ..app.options.detail() }),
+        has_lines: app.options.detail().lines,
+        app,
         screen: Screen::take().context("cannot use the terminal; try --stdio")?,
         profile,
         save,
@@ -195,8 +212,36 @@ impl<F: Feed> Session<'_, F> {
         self.app.rebuild(self.snapshot.as_ref().unwrap_or(self.profile));
     }
 
+    /// Tells whether the event was the timeline's.
+    fn offer_to_timeline(&mut self, event: &Event) -> Result<bool> {
+        let (Some(timeline), Event::Key(key), Mode::Table) =
+            (&mut self.app.timeline, event, self.app.mode)
+        else {
+            return Ok(false);
+        };
+        let window = match timeline.press(*key) {
+            Reaction::Show(window) => window,
+            reaction => return Ok(reaction == Reaction::Handled),
+        };
+        match (timeline.load)(window) {
+            Ok(profile) => {
+                timeline.shown = window;
+                self.app.event = self.app.event.min(profile.layout.events.len().saturating_sub(1));
+                *self.profile = profile;
+                self.show(false);
+            }
+            Err(error) => self.app.message = Some(format!("{error:#}")),
+        }
+        // Reading may have drawn a progress bar.
+        self.screen.invalidate()?;
+        Ok(true)
+    }
+
     /// Tells whether to go on.
     fn handle(&mut self, event: &Event) -> Result<bool> {
+        if self.offer_to_timeline(event)? {
+            return Ok(true);
+        }
         let shown = self.snapshot.as_ref().unwrap_or(self.profile);
         let action = match event {
             Event::Key(key) => self.app.press(*key, shown),

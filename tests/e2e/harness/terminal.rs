@@ -18,11 +18,16 @@ impl Terminal {
 
     /// `environment` is `NAME=value` words.
     pub fn sized(columns: u16, lines: u16, environment: &str, flags: &str) -> Self {
+        Self::running(columns, lines, environment, &format!("top {flags}"))
+    }
+
+    /// Runs `rperf ARGUMENTS`.
+    pub fn running(columns: u16, lines: u16, environment: &str, arguments: &str) -> Self {
         let terminal = Self(Scratch::new());
         let (folder, rperf) = (terminal.0.path("."), rperf_path());
         let script = format!(
             "cd {folder}; set -f; unset NO_COLOR; stty -g >before
-             {environment} sh -c 'echo $$ >pid; exec \"$@\"' sh {rperf} top {flags}
+             {environment} sh -c 'echo $$ >pid; exec \"$@\"' sh {rperf} {arguments}
              status=$?; stty -g >after; echo \"{ENDED}$status\"; exec cat"
         );
         let script_path = terminal.0.path("script");

@@ -8,6 +8,7 @@ macro_rules! topics {
     };
 }
 
+mod agent;
 mod branches;
 mod core_types;
 mod counting;
@@ -30,4 +31,4 @@ mod stat;
 mod symbols;
 mod tui;
 
-topics!(counting events processes files symbols naming stacks kernel output recording flamegraph errors privileges tui core_types hybrid branches loads stat like_perf machine);
+topics!(counting events processes files symbols naming stacks kernel output recording agent flamegraph errors privileges tui core_types hybrid branches loads stat like_perf machine);

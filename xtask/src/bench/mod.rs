@@ -8,6 +8,7 @@ mod measure;
 mod recording;
 mod report;
 mod scenarios;
+mod soak;
 mod stat;
 mod terminal;
 
@@ -29,7 +30,7 @@ use crate::{run, tools};
 #[derive(clap::Args)]
 pub struct Options {
     /// The scenarios to run [default: all]
-    #[arg(value_name = "SCENARIO", value_parser = PossibleValuesParser::new(SCENARIOS.iter().map(|scenario| scenario.name).chain([stat::NAME, recording::NAME, branches::NAME])))]
+    #[arg(value_name = "SCENARIO", value_parser = PossibleValuesParser::new(SCENARIOS.iter().map(|scenario| scenario.name).chain([stat::NAME, recording::NAME, soak::NAME, branches::NAME])))]
     scenarios: Vec<String>,
     /// How long each tool runs
     #[arg(long, default_value_t = 60, value_parser = value_parser!(u64).range(3..=86_400))]
@@ -109,6 +110,9 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
             Some(_) => print!("{}", recording::run(command)?),
             None => println!("\nThe `{}` scenario is skipped: it needs perf.", recording::NAME),
         }
+    }
+    if is_chosen(soak::NAME.to_owned()) {
+        soak::run(command(Program::Rperf), Duration::from_secs(options.seconds))?;
     }
     if !SCENARIOS.iter().any(|scenario| is_chosen(scenario.name.to_owned())) {
         return Ok(());

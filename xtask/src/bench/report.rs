@@ -117,6 +117,8 @@ impl Report<'_> {
             Goal::FirstRowsMilliseconds(most) => format!("first rows within {most} ms"),
             Goal::PercentAbove(other, most) => format!("at most {most}% above {other}"),
             Goal::PercentOfCpu(most) => format!("at most {most}% of one CPU"),
+            Goal::PercentOfMachine(most) => format!("under {most}% of the busy CPUs"),
+            Goal::Megabytes(most) => format!("under {most} MB with kernel memory"),
             Goal::PercentLost(most) => format!("under {most}% of samples lost"),
             Goal::TimesSmallerFile(other, times) => {
                 format!("a file {times}x smaller than that of {other}")
@@ -166,6 +168,15 @@ impl Report<'_> {
                     format!("{times:.1}x ({} against {} KiB)", ours / 1024, theirs / 1024),
                     times >= least,
                 )
+            }
+            Goal::PercentOfMachine(most) => {
+                let cpus = std::thread::available_parallelism().ok()?.get() as f64;
+                let percent = cost.cpu_with_bpf().div_duration_f64(cost.duration) * 100.0 / cpus;
+                (format!("{percent:.3}%"), percent < most)
+            }
+            Goal::Megabytes(most) => {
+                let megabytes = cost.memory() as f64 / 1e6;
+                (format!("{megabytes:.1} MB"), megabytes < most)
             }
             Goal::PercentOfCpu(most) => {
                 let percent = cost.cpu_with_bpf().div_duration_f64(cost.duration) * 100.0;

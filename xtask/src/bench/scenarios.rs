@@ -49,6 +49,10 @@ pub enum Goal {
     PercentAbove(&'static str, f64),
     /// Of one CPU, start-up included.
     PercentOfCpu(f64),
+    /// Of all CPUs, which the workload keeps busy.
+    PercentOfMachine(f64),
+    /// Peak RSS plus kernel memory.
+    Megabytes(f64),
     PercentLost(f64),
     /// The file of the tool with this label is at least this many times as large.
     TimesSmallerFile(&'static str, f64),
@@ -91,6 +95,11 @@ const RECORD: Tool = Tool {
     program: Program::Rperf,
     arguments: &[&["record"], SAMPLING],
     ..PERF_RECORD
+};
+const AGENT: Tool = Tool {
+    label: "rperf agent",
+    arguments: &[&["agent", "--dir", ".", "-G", "{cgroup}"]],
+    ..RECORD
 };
 const STACKS: Tool = top("rperf top -g --stdio", Program::Rperf, &[TEXT_TOP, SAMPLING, &["-g"]]);
 const STACKS_TUI: Tool =
@@ -158,6 +167,17 @@ pub const SCENARIOS: &[Scenario] = &[
         tools: &[RECORD, PERF_RECORD],
         reference: PERF_RECORD.label,
         targets: &[Target(RECORD.label, Goal::TimesSmallerFile(PERF_RECORD.label, 20.0))],
+    },
+    Scenario {
+        name: "agent",
+        title: "Always-on profiling of long-running programs",
+        workload: SERVICES,
+        tools: &[AGENT],
+        reference: AGENT.label,
+        targets: &[
+            Target(AGENT.label, Goal::PercentOfMachine(0.1)),
+            Target(AGENT.label, Goal::Megabytes(50.0)),
+        ],
     },
     Scenario {
         name: "stacks",

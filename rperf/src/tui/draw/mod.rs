@@ -14,6 +14,7 @@ use ratatui::text::{Line, Span, Text};
 
 use super::app::{App, Mode};
 use super::theme;
+use super::timeline;
 use crate::profile::{Profile, Unit};
 
 /// Below this, tables of core types are stacked and not put side by side.
@@ -23,8 +24,15 @@ pub fn screen(frame: &mut Frame, app: &mut App, profile: &Profile) {
     let header = header::lines(app, profile, frame.area().width.into());
     let rows =
         [Constraint::Length(header.len() as u16), Constraint::Fill(1), Constraint::Length(1)];
-    let [top, body, bottom] = Layout::vertical(rows).areas(frame.area());
+    let [top, mut body, bottom] = Layout::vertical(rows).areas(frame.area());
     frame.render_widget(Text::from(header), top);
+    if let Some(timeline) = &mut app.timeline {
+        let strip;
+        [strip, body] =
+            Layout::vertical([Constraint::Length(timeline::HEIGHT), Constraint::Fill(1)])
+                .areas(body);
+        timeline.render(frame, strip);
+    }
 
     match &mut app.flame {
         Some(view) => flame::render(frame, body, view, profile, app.event, &app.search),

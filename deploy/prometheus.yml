@@ -1,0 +1,7 @@
+scrape_configs:
+  - job_name: rperf
+    scrape_interval: 15s
+    authorization:
+      credentials_file: /etc/rperf/token
+    static_configs:
+      - targets: ["127.0.0.1:9464"]
