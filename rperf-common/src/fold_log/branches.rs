@@ -5,6 +5,8 @@ use crate::branch::{COUNTERS, Entry, MAX_ENTRIES, classify};
 use crate::verifier::{opaque, repeat};
 
 const PAIR_WORDS: usize = 4;
+/// With the kernel's mitigations, a turn of the loop costs about as much as an entry.
+const ENTRIES_A_TURN: usize = 4;
 /// The counters have 32 bits, so a record serves only for this many runs.
 const RUNS_BITS: u32 = 25;
 
@@ -25,22 +27,34 @@ impl Log<'_> {
         let at = self.find_or_append(Kind::BranchCounts, context, &[runs >> RUNS_BITS])?;
         let needed = self.head.used_words as usize + PAIR_WORDS * count + MAX_RECORD_WORDS;
         let has_room = needed <= self.words.len();
-        let record = self.record(at)?;
-        record[0] += ONE_SAMPLE;
-        let counters: &mut [u32] = bytemuck::cast_slice_mut(&mut record[1..=COUNTERS / 2]);
-        repeat(count, move |index| {
-            classify(
-                entries[opaque(index) % MAX_ENTRIES],
-                #[inline(always)]
-                |counter| counters.get_mut(opaque(counter)).into_iter().for_each(|sum| *sum += 1),
-            );
+        self.record(at)?[0] += ONE_SAMPLE;
+        repeat(count.div_ceil(ENTRIES_A_TURN), move |turn| {
+            // A copy, which the optimiser keeps in registers.
+            let mut log = Log { head: &mut *self.head, words: &mut *self.words };
+            let first = opaque(turn) % (MAX_ENTRIES / ENTRIES_A_TURN) * ENTRIES_A_TURN;
+            for step in 0..ENTRIES_A_TURN {
+                if opaque(first + step) >= count {
+                    break;
+                }
+                let entry @ [from, to, flags] = entries[first + step];
+                log.count_branch(at, entry);
+                if has_room {
+                    log.fold(Kind::Branch, context, &[from, to, flags & flag_mask], &[]);
+                }
+            }
             true
         });
-        has_room.then_some(())?;
-        repeat(count, move |index| {
-            let [from, to, flags] = entries[opaque(index) % MAX_ENTRIES];
-            self.fold(Kind::Branch, context, &[from, to, flags & flag_mask], &[]).is_some()
-        });
-        Some(())
+        has_room.then_some(())
+    }
+
+    #[inline(always)]
+    fn count_branch(&mut self, at: usize, entry: Entry) {
+        let Some(record) = self.record(at) else { return };
+        let counters: &mut [u32] = bytemuck::cast_slice_mut(&mut record[1..=COUNTERS / 2]);
+        classify(
+            entry,
+            #[inline(always)]
+            |counter| counters.get_mut(opaque(counter)).into_iter().for_each(|sum| *sum += 1),
+        );
     }
 }
