@@ -86,6 +86,28 @@ struct Known {
 struct Cache {
     epoch: Option<Epoch>,
     ranges: Ranges<Known>,
+    /// Recent offsets and their locations, for the call sites that stacks repeat.
+    instructions: Vec<Option<(u64, Id<Location>)>>,
+}
+
+impl Cache {
+    fn slot(&self, offset: u64) -> usize {
+        (offset ^ offset >> 13) as usize & self.instructions.len().wrapping_sub(1)
+    }
+
+    #[inline]
+    fn instruction(&self, offset: u64) -> Option<Id<Location>> {
+        let (known, location) = (*self.instructions.get(self.slot(offset))?)?;
+        (known == offset).then_some(location)
+    }
+
+    fn remember(&mut self, offset: u64, location: Id<Location>) {
+        if self.instructions.len() < self.ranges.slots() {
+            self.instructions = vec![None; self.ranges.slots()];
+        }
+        let slot = self.slot(offset);
+        self.instructions[slot] = Some((offset, location));
+    }
 }
 
 pub struct Code {
@@ -152,18 +174,23 @@ impl Code {
     pub fn locate(&self, offset: u64, precision: Precision, profile: &mut Profile) -> Id<Location> {
         let mut cache = self.cache.borrow_mut();
         if cache.epoch != Some(profile.epoch()) {
-            *cache = Cache { epoch: Some(profile.epoch()), ranges: Ranges::default() };
+            *cache = Cache { epoch: Some(profile.epoch()), ..Cache::default() };
+        }
+        let keeps_instructions = self.file().is_some_and(|file| match precision {
+            Precision::Inlined => profile.layout.has_stacks && file.dwarf().is_some(),
+            _ => precision == Precision::Instruction,
+        });
+        if let Some(location) = cache.instruction(offset).filter(|_| keeps_instructions) {
+            return location;
         }
         let Range { start, value: known, .. } =
             cache.ranges.get_or_insert_with(offset, || self.look_up(offset, precision, profile));
         match (&self.names, precision) {
-            (Names::File(_), Precision::Instruction) => {
-                profile.locations.intern(Location { function: known.function, offset })
-            }
-            (Names::File(file), Precision::Inlined)
-                if profile.layout.has_stacks && file.dwarf().is_some() =>
-            {
-                profile.locations.intern(Location { function: known.function, offset })
+            _ if keeps_instructions => {
+                let location =
+                    profile.locations.intern(Location { function: known.function, offset });
+                cache.remember(offset, location);
+                location
             }
             (Names::Generated { .. }, _) if known.is_transient => known.whole,
             (Names::Memory(_) | Names::Generated { .. }, Precision::Instruction) => profile

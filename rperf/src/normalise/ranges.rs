@@ -54,6 +54,11 @@ impl<T: Copy> Ranges<T> {
         range
     }
 
+    /// A power of two that grows with the number of ranges, up to a limit.
+    pub fn slots(&self) -> usize {
+        self.front.len()
+    }
+
     pub fn retain(&mut self, keep: impl Fn(&T) -> bool) {
         let before = self.by_start.len();
         self.by_start.retain(|_, range| keep(&range.value));

@@ -70,7 +70,7 @@ impl Resolver {
         self.gather(profile);
         let factor = if self.detail.lines { REST_FOR_LINES } else { REST_FOR_FRAMES };
         // Most code is first seen early in a run, so the first rests are short.
-        let rest = (factor * self.cpu_time).min(4 * (self.asked_at - self.began)).min(MAX_REST);
+        let rest = (factor * self.cpu_time).min(16 * (self.asked_at - self.began)).min(MAX_REST);
         if self.unanswered == 0 && self.asked_at.elapsed() >= rest {
             (self.asked_at, self.cpu_time) = (Instant::now(), Duration::ZERO);
             self.ask(|_| true);

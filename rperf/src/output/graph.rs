@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use super::columns::Sheet;
 use super::names::{fit, inlined_mark, printable};
+use crate::profile::{Function, Id};
 use crate::view::call_graph::{CallGraphs, Shape};
 use crate::view::call_tree::Node;
 use crate::view::{Codes, Order, Row, keys};
@@ -16,6 +17,8 @@ pub struct Graphs<'a> {
     sheet: Sheet<'a>,
     graphs: CallGraphs,
     occurrences: foldhash::HashMap<&'a Codes, Vec<Node>>,
+    /// Graphs repeat a few functions thousands of times, and shortening a name is slow.
+    labels: foldhash::HashMap<Id<Function>, String>,
     shape: Shape,
     floor: u64,
 }
@@ -35,7 +38,7 @@ impl<'a> Graphs<'a> {
             Order::Caller => Shape::Paths,
             Order::Callee => Shape::Callers,
         };
-        Some(Self { sheet, graphs, occurrences, shape, floor })
+        Some(Self { sheet, graphs, occurrences, labels: Default::default(), shape, floor })
     }
 
     pub fn write(&mut self, out: &mut impl Write, row: &Row, width: usize) -> io::Result<()> {
@@ -60,9 +63,12 @@ impl<'a> Graphs<'a> {
             levels.truncate(call.depth + 1);
             let (indent, whole) = levels[call.depth];
             margin.truncate(indent);
-            let name = printable(profile.names[function(call.location)].demangled());
             let name =
-                fit(&name, width) + inlined_mark(profile.function_at(call.location).is_inlined);
+                self.labels.entry(profile.locations[call.location].function).or_insert_with(|| {
+                    let name = printable(profile.names[function(call.location)].demangled());
+                    fit(&name, width).into_owned()
+                        + inlined_mark(profile.function_at(call.location).is_inlined)
+                });
             if call.period < whole {
                 let (stem, branch) =
                     if call.is_last { (' ', LAST_BRANCH) } else { ('|', OPEN_BRANCH) };
