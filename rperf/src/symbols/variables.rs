@@ -44,5 +44,6 @@ fn objects<S: Sym<Endian = Endianness>>(
     let objects = symbols.iter().filter(|symbol| symbol.st_type() == elf::STT_OBJECT);
     let entry =
         |it: &S| (it.st_value(endian).into(), it.st_size(endian).into(), it.st_name(endian));
-    Some(objects.map(entry).collect())
+    // A mere mark, such as POWER's `.TOC.`, can lie inside a variable and would hide its rest.
+    Some(objects.map(entry).filter(|(_, size, _)| *size > 0).collect())
 }
