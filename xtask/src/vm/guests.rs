@@ -63,7 +63,15 @@ const PLAIN: Guest = Guest {
     cpus: 4,
     command_line: "",
     device_tree: None,
-    tests: &["counting::", "processes::", "files::", "kernel::", "machine::", "loads::"],
+    tests: &[
+        "counting::",
+        "processes::",
+        "files::",
+        "kernel::",
+        "machine::",
+        "loads::",
+        "stacks::",
+    ],
 };
 
 const HYBRID: Guest = Guest {
@@ -73,7 +81,7 @@ const HYBRID: Guest = Guest {
     cpus: 4,
     command_line: "RPERF_GUEST_HYBRID=1",
     device_tree: Some(include_str!("hybrid.dts")),
-    tests: &["hybrid::", "stat::", "counting::", "kernel::", "machine::", "loads::"],
+    tests: &["hybrid::", "stat::", "counting::", "kernel::", "machine::", "loads::", "stacks::"],
 };
 
 pub const GUESTS: &[Guest] = &[
