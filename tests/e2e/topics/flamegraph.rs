@@ -65,11 +65,13 @@ fn the_form_of_call_graphs_is_obeyed_or_refused() {
     let report = |flags: &str| rperf(&format!("report {} {flags}", recording(&scratch)));
     for (flags, shown, hidden) in [
         ("", "|--50.00%--parse\n", "\x1b"),
-        ("-g none", "100% whole stacks", "%--"),
+        ("-g none", "Children", "%--"),
+        // Another tool's file does not mark its cut stacks.
+        ("-g none", "0 lost", "whole stacks"),
         ("-g graph,30,caller", "--45.00%--render\n", "--25.00%--"),
         ("--no-children", "---memcpy\n", "---main\n"),
         ("--no-children -g caller", "---main\n", "---memcpy\n"),
-        ("--json", "\"whole_stacks\":5", "%--"),
+        ("--json", "\"children\":", "whole_stacks"),
     ] {
         let output = report(flags).success();
         assert!(output.stdout.contains(shown) && !output.stdout.contains(hidden), "{output}");
