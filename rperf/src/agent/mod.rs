@@ -227,6 +227,8 @@ impl Agent {
     }
 
     fn close_interval(&mut self) {
+        // Left to itself, a profile forgets gone programs only once it has tens of thousands.
+        self.slice = self.slice.compacted();
         let profile = std::mem::replace(&mut self.open, nothing());
         if let Some(writer) = self.writer.as_mut().filter(|_| !profile.duration.is_zero()) {
             writer.submit(with_one_rate(profile));

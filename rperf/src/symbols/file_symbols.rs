@@ -61,6 +61,10 @@ impl FileSymbols {
         self.dwarf.get_or_init(find).as_ref()
     }
 
+    pub fn is_vdso(&self) -> bool {
+        self.short_name == "[vdso]"
+    }
+
     pub fn eh_frame(&self) -> Option<&EhFrame> {
         self.eh_frame.get_or_init(|| EhFrame::read(&self.elf)).as_ref()
     }
@@ -109,10 +113,8 @@ impl FileSymbols {
                 next.wrapping_add_signed(i32::from_le_bytes(*distance).into()) == body
             })
         };
-        let table = self
-            .tables()
-            .first()
-            .filter(|_| self.short_name == "[vdso]" && self.elf.machine == EM_X86_64)?;
+        let table =
+            self.tables().first().filter(|_| self.is_vdso() && self.elf.machine == EM_X86_64)?;
         Some(table.find(table.starts().find(jumps_to_body)?)?.0)
     }
 }

@@ -10,7 +10,7 @@ use rperf_common::config::Arch;
 use rperf_common::unwind::{Base, PAGE_BYTES, Row, Rule};
 
 use super::{cfi, go, target};
-use crate::symbols::{Elf, FileSymbols};
+use crate::symbols::{Elf, FileSymbols, Symbols};
 
 /// A program's entry code is no longer than this.
 const ENTRY_BYTES: u64 = 128;
@@ -85,6 +85,9 @@ fn make_page(file: &FileSymbols, offset: u64) -> Option<Rc<[Row]>> {
         rules: vec![target(arch).chain_rule(); PAGE_BYTES as usize],
     };
     paint_frameless_code(&mut canvas, elf, arch);
+    if arch == Arch::Arm64 && file.is_vdso() {
+        paint_before_frames(&mut canvas, file, offset - offset % PAGE_BYTES);
+    }
 
     let (mut context, mut next) = (gimli::UnwindContext::new(), page.end);
     while let Some(entry) = file
@@ -124,6 +127,37 @@ fn paint_frameless_code(canvas: &mut Canvas, elf: &Elf, arch: Arch) {
     }
     if elf.entry != 0 {
         canvas.paint(elf.entry..elf.entry.saturating_add(ENTRY_BYTES), Rule::of(Base::Root));
+    }
+}
+
+/// Arm's vDSO has no unwind data. Until a function there has set its frame pointer, which some
+/// never do, only the link register leads to its caller.
+fn paint_before_frames(canvas: &mut Canvas, file: &FileSymbols, page_offset: u64) {
+    // A mask and a value: `add x29, sp, #N`, and `stp x29, x30, [sp, #-N]!`.
+    const SET_FRAME_POINTER: (u32, u32) = (0xffc0_03ff, 0x9100_03fd);
+    const PUSH_FRAME_RECORD: (u32, u32) = (0xffc0_7fff, 0xa980_7bfd);
+    let (mut offset, shift) = (page_offset, canvas.addresses.start.wrapping_sub(page_offset));
+    while offset < page_offset + PAGE_BYTES {
+        offset += 4;
+        let Some(Range { start, end }) =
+            file.function_at(offset - 4).map(|function| function.range)
+        else {
+            continue;
+        };
+        let code = file.elf().contents.read(start, end - start).unwrap_or_default();
+        let mut frame_bytes = 0;
+        for (instruction, at) in
+            code.as_chunks::<4>().0.iter().zip((start.wrapping_add(shift)..).step_by(4))
+        {
+            canvas.paint(at..at + 4, Rule::new(Base::StackPointer, frame_bytes, 0, 0));
+            let word = u32::from_le_bytes(*instruction);
+            if word & SET_FRAME_POINTER.0 == SET_FRAME_POINTER.1 {
+                break;
+            } else if word & PUSH_FRAME_RECORD.0 == PUSH_FRAME_RECORD.1 {
+                frame_bytes = 8 * (128 - u64::from(word >> 15 & 127));
+            }
+        }
+        offset = offset.max(end);
     }
 }
 

@@ -23,8 +23,13 @@ crate::tests! {
     perfs_copies_of_the_stack_are_unwound [Program("cc"), Perf],
 }
 
-const STACKS: &str = "-e cpu-clock -g --no-inline";
 const RELEASE: &str = "-O2 -fomit-frame-pointer";
+
+/// An emulated rperf needs up to 200 ms to read a program's tables, in which copies of stacks at
+/// the usual rate would fill the log.
+fn stack_flags() -> String {
+    format!("{CLOCK} -g --no-inline -F {}", if is_guest() { 100 } else { 4000 })
+}
 
 fn descends(stack: &[&str], frames: usize) -> bool {
     stack.iter().filter(|frame| **frame == "descend").count() == frames
@@ -34,7 +39,7 @@ fn descends(stack: &[&str], frames: usize) -> bool {
 #[track_caller]
 fn assert_deep(before: &str, milliseconds: u32) {
     let deep = workload(&format!("descend=100 [ qsort [ spin=first:{milliseconds} ] ]"));
-    let stacks = Stacks::of(STACKS, &format!("{before} {deep}"));
+    let stacks = Stacks::of(&stack_flags(), &format!("{before} {deep}"));
     stacks.assert_right("spin_first", |stack| descends(stack, 100));
 }
 
@@ -51,38 +56,39 @@ fn stacks_are_whole_after_an_exec() {
 }
 
 fn kernel_and_user_frames_join_in_a_system_call() {
-    let stacks = Stacks::of(STACKS, &workload("descend=5 [ random=200 ]"));
+    let stacks = Stacks::of(&stack_flags(), &workload("descend=5 [ random=200 ]"));
     stacks.assert_right("descend", |stack| descends(stack, 5));
     let joined = stacks.period(|stack| has_in_order(stack, &["descend", "vfs_read", "chacha"]));
     assert!(joined > 80_000_000, "{}", stacks.0);
 }
 
 fn kernel_and_user_frames_join_in_a_page_fault() {
-    let stacks = Stacks::of(STACKS, &workload("descend=5 [ faults=50000 ]"));
+    let stacks = Stacks::of(&stack_flags(), &workload("descend=5 [ faults=50000 ]"));
     stacks.assert_right("touch_page", |stack| descends(stack, 5));
     let joined = stacks.period(|stack| has_in_order(stack, &["touch_page", "handle_mm_fault"]));
     assert!(joined > 0, "{}", stacks.0);
 }
 
 fn a_stack_of_64_kib_is_whole() {
-    let stacks = Stacks::of(STACKS, &workload("descend=3 [ large-frame [ spin=first:300 ] ]"));
+    let stacks =
+        Stacks::of(&stack_flags(), &workload("descend=3 [ large-frame [ spin=first:300 ] ]"));
     stacks.assert_right("spin_first", |stack| descends(stack, 3) && stack.contains(&"large_frame"));
 }
 
 fn a_stack_past_the_limit_is_marked() {
-    let stacks = Stacks::of(STACKS, &workload("descend=400 [ spin=first:200 ]"));
+    let stacks = Stacks::of(&stack_flags(), &workload("descend=400 [ spin=first:200 ]"));
     stacks.assert_right("spin_first", |stack| stack[1] == "[cut]" && stack.len() > 255);
 }
 
 fn the_vdso_has_callers() {
-    let stacks = Stacks::of(STACKS, &workload("descend=5 [ vdso=300 ]"));
+    let stacks = Stacks::of(&stack_flags(), &workload("descend=5 [ vdso=300 ]"));
     stacks.assert_right("clock_getres", |stack| descends(stack, 5));
     let in_vdso = |stack: &[&str]| has_in_order(stack, &["clock_getres", "clock_getres"]);
     assert!(stacks.period(in_vdso) > 0, "{}", stacks.0);
 }
 
 fn a_signal_handler_leads_to_the_interrupted_code() {
-    let stacks = Stacks::of(STACKS, &workload("descend=5 [ signal [ spin=first:200 ] ]"));
+    let stacks = Stacks::of(&stack_flags(), &workload("descend=5 [ signal [ spin=first:200 ] ]"));
     stacks.assert_right("spin_first", |stack| {
         descends(stack, 5) && has_in_order(stack, &["in_signal_handler", "on_signal"])
     });
@@ -105,7 +111,7 @@ fn optimised_c_is_whole_however_it_starts() {
     let app = scratch.compile("sorted.c", "app", RELEASE);
     let after_exec = workload(&format!("spin=first:30 exec {app} 200"));
     for line in [format!("{app} 500"), format!("{app} 50"), after_exec] {
-        let stacks = Stacks::of(STACKS, &line);
+        let stacks = Stacks::of(&stack_flags(), &line);
         stacks.assert_right("compare", is_sorting);
     }
 }
@@ -117,7 +123,7 @@ fn a_replaced_library_never_has_the_old_ones_callers() {
         let names = format!("-DTOUCH={name}_touch -DOUTER={name}_outer -DLOCALS={locals}");
         scratch.compile("nested_plugin.c", name, &format!("{RELEASE} -shared -fPIC {names}"))
     });
-    let stacks = Stacks::of(STACKS, &format!("{host} {old} 100000 {new} 100000"));
+    let stacks = Stacks::of(&stack_flags(), &format!("{host} {old} 100000 {new} 100000"));
     let places = lines_with(&stacks.0.stderr, "at 0x");
     assert_eq!(places[0], places[1], "the libraries were not at one address");
     for [outer, touch] in [["old_outer", "old_touch"], ["new_outer", "new_touch"]] {
@@ -138,7 +144,7 @@ fn cpp_and_plt_stubs_have_callers() {
     let (source, app) = (scratch.fixture("calls.cc"), scratch.path("app"));
     Process::run(&format!("c++ {RELEASE} -fno-builtin -o {app} {source}"));
     let callers = ["main", "shop::Till<long>::~Till()", "shop::Till<long>::add()"];
-    let stacks = Stacks::of(STACKS, &app);
+    let stacks = Stacks::of(&stack_flags(), &app);
     for inner in ["::add()", "labs@plt"] {
         stacks.assert_right(inner, |stack| stack.windows(3).any(|run| run == callers));
     }
@@ -150,7 +156,7 @@ fn a_frameless_go_leaf_has_its_caller() {
     for flags in ["", "-ldflags=-s"] {
         Process::run(&format!("go build {flags} -o {app} {source}"));
         // A preemption runs the scheduler on another stack.
-        Stacks::of(STACKS, &format!("env GODEBUG=asyncpreemptoff=1 {app}")).assert_right(
+        Stacks::of(&stack_flags(), &format!("env GODEBUG=asyncpreemptoff=1 {app}")).assert_right(
             "main.leaf",
             |stack| {
                 stack
@@ -163,7 +169,7 @@ fn a_frameless_go_leaf_has_its_caller() {
 
 fn generated_code_has_callers() {
     let scratch = Scratch::new();
-    let stacks = Stacks::of(STACKS, &super::naming::node(&scratch, "--perf-basic-prof"));
+    let stacks = Stacks::of(&stack_flags(), &super::naming::node(&scratch, "--perf-basic-prof"));
     super::naming::remove_map(&stacks.0);
     // In a prologue, a frame pointer leads past the nearest caller.
     stacks.assert_right("hotLoop", |stack| has_in_order(stack, &["node::Start", "hotLoop"]));

@@ -70,7 +70,11 @@ const PLAIN: Guest = Guest {
         "kernel::",
         "machine::",
         "loads::",
-        "stacks::",
+        "stacks::deep",
+        "stacks::kernel_and_user",
+        "stacks::the_vdso",
+        "stacks::a_signal",
+        "stacks::a_tiny_log",
     ],
 };
 
@@ -81,7 +85,19 @@ const HYBRID: Guest = Guest {
     cpus: 4,
     command_line: "RPERF_GUEST_HYBRID=1",
     device_tree: Some(include_str!("hybrid.dts")),
-    tests: &["hybrid::", "stat::", "counting::", "kernel::", "machine::", "loads::", "stacks::"],
+    tests: &[
+        "hybrid::",
+        "stat::",
+        "counting::",
+        "kernel::",
+        "machine::",
+        "loads::",
+        "stacks::deep",
+        "stacks::kernel_and_user",
+        "stacks::the_vdso",
+        "stacks::a_signal",
+        "stacks::a_tiny_log",
+    ],
 };
 
 pub const GUESTS: &[Guest] = &[
