@@ -4,6 +4,9 @@
 //! to type, and stops at the last one that is asked for.
 
 use anyhow::{Context, Result, ensure};
+use memmap2::Mmap;
+
+use crate::sys::regions::map_kernel_file;
 
 const PATH: &str = "/sys/kernel/btf/vmlinux";
 const MAGIC: u16 = 0xeb9f;
@@ -12,7 +15,7 @@ const TYPE_WORDS: usize = 3;
 const MEMBER_WORDS: usize = 3;
 
 pub struct Btf {
-    words: Vec<u32>,
+    bytes: Mmap,
     types_end: usize,
     strings_start: usize,
     /// The position of each type seen so far; type 1 is first.
@@ -21,28 +24,23 @@ pub struct Btf {
     next: usize,
 }
 
+fn words(bytes: &Mmap) -> &[u32] {
+    bytemuck::cast_slice(&bytes[..bytes.len() / 4 * 4])
+}
+
 impl Btf {
     pub fn of_kernel() -> Result<Self> {
-        let read = || {
-            let mut file = std::fs::File::open(PATH)?;
-            let length = file.metadata()?.len() as usize;
-            let mut words = vec![0u32; length.div_ceil(4)];
-            std::io::Read::read_exact(
-                &mut file,
-                &mut bytemuck::cast_slice_mut(&mut words)[..length],
-            )
-            .map(|()| words)
-        };
-        let words = read().with_context(|| {
+        let bytes = map_kernel_file(PATH).with_context(|| {
             format!("rperf needs a kernel built with CONFIG_DEBUG_INFO_BTF: cannot read {PATH}")
         })?;
-        let [magic, header, types, types_length, strings] = *words.first_chunk().unwrap_or(&[0; 5]);
+        let [magic, header, types, types_length, strings] =
+            *words(&bytes).first_chunk().unwrap_or(&[0; 5]);
         ensure!(magic as u16 == MAGIC, "{PATH} is not BTF");
         let next = (header + types) as usize / 4;
         let (types_end, strings_start) =
             (next + types_length as usize / 4, (header + strings) as usize);
         Ok(Self {
-            words,
+            bytes,
             types_end,
             strings_start,
             positions: Vec::new(),
@@ -86,7 +84,7 @@ impl Btf {
         let (kind, count) = self.kind_and_count(outer)?;
         (0..if matches!(kind, 4 | 5) { count } else { 0 }).find_map(|index| {
             let member = outer + TYPE_WORDS + index * MEMBER_WORDS;
-            let [name_offset, type_id, bits] = *self.words.get(member..)?.first_chunk()?;
+            let [name_offset, type_id, bits] = *words(&self.bytes).get(member..)?.first_chunk()?;
             let offset = (bits & 0xff_ffff) / 8;
             if name_offset == 0 {
                 let anonymous = self.position_of(type_id)?;
@@ -126,12 +124,13 @@ impl Btf {
     }
 
     fn kind_and_count(&self, position: usize) -> Option<(u32, usize)> {
-        self.words.get(position + 1).map(|info| (info >> 24 & 0x1f, (info & 0xffff) as usize))
+        words(&self.bytes)
+            .get(position + 1)
+            .map(|info| (info >> 24 & 0x1f, (info & 0xffff) as usize))
     }
 
     fn is_named(&self, position: usize, name: &str) -> bool {
-        let bytes: &[u8] = bytemuck::cast_slice(&self.words);
-        let stored = bytes.get(self.strings_start + self.words[position] as usize..);
+        let stored = self.bytes.get(self.strings_start + words(&self.bytes)[position] as usize..);
         stored
             .and_then(|stored| stored.strip_prefix(name.as_bytes()))
             .is_some_and(|rest| rest.first() == Some(&0))

@@ -1,9 +1,9 @@
-//! BPF arrays that are mapped into rperf.
+//! BPF arrays, and the kernel's BTF, mapped into rperf.
 
 use std::io;
 use std::os::fd::BorrowedFd;
 
-use memmap2::{MmapMut, MmapOptions, MmapRaw};
+use memmap2::{Mmap, MmapMut, MmapOptions, MmapRaw};
 use rperf_common::cpu_state::CpuState;
 use rperf_common::fold_log::{HEAD_WORDS, Log};
 use rperf_common::unwind::cache::RuleCache;
@@ -14,6 +14,17 @@ const STATE_WORDS: usize = size_of::<CpuState>() / 8;
 pub fn map_private_array(map: BorrowedFd, bytes: usize) -> io::Result<MmapMut> {
     // SAFETY: only this process has the map, and it runs the programs that use it.
     unsafe { MmapOptions::new().len(bytes).map_mut(&map) }
+}
+
+/// The bytes of a constant file in sysfs. Linux maps its BTF since 6.16, which saves copying 6 MB.
+pub fn map_kernel_file(path: &str) -> io::Result<Mmap> {
+    let mut file = std::fs::File::open(path)?;
+    // SAFETY: the kernel never changes these bytes.
+    unsafe { MmapOptions::new().map_copy_read_only(&file) }.or_else(|_| {
+        let mut copy = MmapMut::map_anon(file.metadata()?.len() as usize)?;
+        io::Read::read_exact(&mut file, &mut copy)?;
+        copy.make_read_only()
+    })
 }
 
 pub struct SharedRules(MmapRaw);

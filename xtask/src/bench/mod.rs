@@ -38,6 +38,9 @@ pub struct Options {
     /// Leave out the run without a profiler, and so the slowdown
     #[arg(long)]
     no_baseline: bool,
+    /// Run only the tool with this label (repeatable)
+    #[arg(long, value_name = "LABEL")]
+    only: Vec<String>,
     /// Measure this rperf instead of building one
     #[arg(long, value_name = "FILE")]
     rperf: Option<PathBuf>,
@@ -64,6 +67,7 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
         let Options { scenarios, seconds, perf, bpftrace, .. } = options;
         let again = tools::as_root(shell, "env").arg(format!("PATH={}", env::var("PATH")?));
         let again = again.arg(env::current_exe()?).arg("bench").args(scenarios);
+        let again = again.args(options.only.iter().map(|label| format!("--only={label}")));
         let again = again.args(options.no_baseline.then_some("--no-baseline"));
         let again = again.args(["--perf", perf, "--bpftrace", bpftrace, "--rperf"]).arg(rperf);
         let again = again.args(
@@ -130,7 +134,9 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
             measure::baseline(&arena, &scenario.workload, duration)?
         };
         let mut rows = Vec::new();
-        for tool in scenario.tools {
+        let is_wanted =
+            |label: &str| options.only.is_empty() || options.only.iter().any(|only| only == label);
+        for tool in scenario.tools.iter().filter(|tool| is_wanted(tool.label)) {
             eprintln!("{}: {}", scenario.name, tool.label);
             let outcome = if versions[tool.program as usize].is_none() {
                 Outcome::Missing
