@@ -18,6 +18,8 @@ use crate::view::{Options, Row};
 const GAP: usize = 2;
 /// The room that names keep, for which other columns give way.
 const NAME_WIDTH: usize = 22;
+/// Up to this many keys are all shown, however narrow the screen.
+const FITTED_KEYS: usize = 4;
 
 /// A column and its width. The bar is `None`.
 type Slot = (Option<Column>, usize);
@@ -148,6 +150,17 @@ fn lay_out(sheet: Sheet, rows: &[&Row], width: usize) -> Vec<Slot> {
         if used(&so_far) > room {
             slots.retain(|(column, _)| !is_of_kind(*column));
         }
+    }
+    // Many keys would each shrink to nothing, so the last ones give way; `v` shows them all.
+    if slots.len() - first_name(&slots) > FITTED_KEYS {
+        let first = first_name(&slots);
+        slots[first..].iter_mut().for_each(|(_, width)| *width = NAME_WIDTH.min(*width));
+        while slots.len() > first + 1 && used(&slots) > width + GAP {
+            slots.pop();
+        }
+        let last = slots.len() - 1;
+        slots[last].1 = width.saturating_sub(used(&slots[..last]));
+        return slots;
     }
     // The last name takes what is left; the others share at most half of the room for names.
     let (first, last) = (first_name(&slots), slots.len() - 1);
