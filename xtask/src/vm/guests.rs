@@ -23,7 +23,7 @@ pub struct Guest {
     /// The source of a device tree that replaces QEMU's own.
     pub device_tree: Option<&'static str>,
     /// Filters on test names. Emulation is slow, so a guest runs what it can tell something about.
-    pub tests: &'static [&'static str],
+    pub tests: &'static [&'static [&'static str]],
 }
 
 const X86_64: Arch = Arch {
@@ -56,6 +56,17 @@ const POWER10: Arch = Arch {
     console: "hvc0",
 };
 
+const EVERY_KERNEL: &[&str] = &[
+    "kernel::",
+    "machine::",
+    "loads::",
+    "stacks::deep",
+    "stacks::kernel_and_user",
+    "stacks::the_vdso",
+    "stacks::a_signal",
+    "stacks::a_tiny_log",
+];
+
 const PLAIN: Guest = Guest {
     name: "x86-64-6.1",
     arch: &X86_64,
@@ -63,19 +74,7 @@ const PLAIN: Guest = Guest {
     cpus: 4,
     command_line: "",
     device_tree: None,
-    tests: &[
-        "counting::",
-        "processes::",
-        "files::",
-        "kernel::",
-        "machine::",
-        "loads::",
-        "stacks::deep",
-        "stacks::kernel_and_user",
-        "stacks::the_vdso",
-        "stacks::a_signal",
-        "stacks::a_tiny_log",
-    ],
+    tests: &[&["counting::", "processes::", "files::"], EVERY_KERNEL],
 };
 
 const HYBRID: Guest = Guest {
@@ -85,19 +84,7 @@ const HYBRID: Guest = Guest {
     cpus: 4,
     command_line: "RPERF_GUEST_HYBRID=1",
     device_tree: Some(include_str!("hybrid.dts")),
-    tests: &[
-        "hybrid::",
-        "stat::",
-        "counting::",
-        "kernel::",
-        "machine::",
-        "loads::",
-        "stacks::deep",
-        "stacks::kernel_and_user",
-        "stacks::the_vdso",
-        "stacks::a_signal",
-        "stacks::a_tiny_log",
-    ],
+    tests: &[&["hybrid::", "stat::", "counting::"], EVERY_KERNEL],
 };
 
 pub const GUESTS: &[Guest] = &[
@@ -113,6 +100,6 @@ pub const GUESTS: &[Guest] = &[
         cpus: 2,
         command_line: "RPERF_GUEST_BRANCHES=1",
         device_tree: None,
-        tests: &["branches::", "loads::"],
+        tests: &[&["branches::", "loads::"]],
     },
 ];

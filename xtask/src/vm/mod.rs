@@ -42,7 +42,7 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
             builds.insert(guest.arch.target, cross::build(shell, guest.arch)?);
         }
         let filters = match options.filters.as_slice() {
-            [] => guest.tests.join("\n"),
+            [] => guest.tests.concat().join("\n"),
             given => given.join("\n"),
         };
         let kernel = Kernel::fetch(shell, guest)?;
