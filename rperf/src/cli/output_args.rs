@@ -13,7 +13,7 @@ use crate::profile::{Detail, Overhead, Precision, Profile, Unit};
 use crate::view::flame::Flame;
 use crate::view::{Options, keys};
 
-const TEXT_NAME_WIDTH: usize = 160;
+pub const TEXT_NAME_WIDTH: usize = 160;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output")]
@@ -64,18 +64,9 @@ impl OutputArgs {
             detail.extras.data_addresses = options.detail().extras.data_addresses;
             return detail;
         }
-        let mut detail = options.detail();
         let shows_graphs =
             options.call_graph.is_some() && !self.json && options.unit == Unit::Samples;
-        if self.folded || self.flamegraph.is_some() || shows_graphs {
-            detail.precision = detail.precision.max(Precision::Function);
-            detail.stacks = true;
-        }
-        if detail.inlined && detail.precision == Precision::Function {
-            detail.precision = Precision::Inlined;
-        }
-        detail.inlined &= detail.precision > Precision::Function;
-        detail
+        printed_detail(options, self.folded || self.flamegraph.is_some() || shows_graphs)
     }
 
     fn files(&self) -> impl Iterator<Item = &PathBuf> {
@@ -129,6 +120,20 @@ impl OutputArgs {
         }
         Ok(out.flush()?)
     }
+}
+
+/// What a source must keep for output that cannot be looked at in other ways later.
+pub fn printed_detail(options: &Options, shows_stacks: bool) -> Detail {
+    let mut detail = options.detail();
+    if shows_stacks {
+        detail.precision = detail.precision.max(Precision::Function);
+        detail.stacks = true;
+    }
+    if detail.inlined && detail.precision == Precision::Function {
+        detail.precision = Precision::Inlined;
+    }
+    detail.inlined &= detail.precision > Precision::Function;
+    detail
 }
 
 /// Periods of different events do not add up, so stacks are of the first that has samples.

@@ -55,7 +55,7 @@ pub struct ViewArgs {
     no_children: bool,
     /// With call stacks, rank rows by all that they call (the default)
     #[arg(long, overrides_with = "no_children", hide = true)]
-    children: bool,
+    pub children: bool,
     /// Give inlined functions no frames of their own
     #[arg(long)]
     no_inline: bool,

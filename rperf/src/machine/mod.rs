@@ -28,7 +28,7 @@ pub use self::core_type::CoreType;
 pub use self::cpu_set::CpuSet;
 pub use self::event::{Encoding, Event, Modifiers, Rate};
 pub use self::names::{
-    adds_up_across_core_types, bare_event_name, generic_event_name, numbered_event_name,
+    adds_up_across_core_types, bare_event_name, counted_by, generic_event_name, numbered_event_name,
 };
 use self::pmu::Pmu;
 use crate::error::nearest;

@@ -37,6 +37,15 @@ pub fn generic_event_name(name: &str) -> Option<&'static str> {
     generic::find(split_modifiers(&bare).0).map(|(event, _)| event.names[0].as_str())
 }
 
+/// What an event counts, however it is spelt, and the letters of the modes to which it is limited.
+pub fn counted_by(name: &str) -> (String, String) {
+    let bare = bare_event_name(name, &["cpu"]);
+    let (body, modifiers) = split_modifiers(&bare);
+    let modes = ["u", "k"].into_iter().filter(|mode| modifiers.contains(mode)).collect::<String>();
+    let what = generic_event_name(name).unwrap_or(body).to_lowercase();
+    (what, if modes == "uk" { String::new() } else { modes })
+}
+
 /// The usual name of the generic event with this type and code.
 pub fn numbered_event_name(kind: u32, config: u64) -> Option<&'static str> {
     let event = generic::ALL.iter().find(|event| (event.kind, event.config) == (kind, config))?;

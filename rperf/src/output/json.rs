@@ -33,6 +33,10 @@ pub fn write(
         tables: tables.iter().map(|table| Sheet { profile, options, table }).collect(),
         collector: overhead,
     };
+    write_line(out, &document)
+}
+
+pub(super) fn write_line(out: &mut impl Write, document: &impl Serialize) -> io::Result<()> {
     document.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, TerminalSafe))?;
     writeln!(out)
 }
@@ -56,8 +60,8 @@ impl serde_json::ser::Formatter for TerminalSafe {
 }
 
 /// Serialises what an iterator yields without collecting it, in its order.
-struct Items<I>(I);
-struct Entries<I>(I);
+pub(super) struct Items<I>(pub I);
+pub(super) struct Entries<I>(pub I);
 
 impl<I: Iterator<Item: Serialize> + Clone> Serialize for Items<I> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -107,13 +111,7 @@ impl Serialize for SheetRow<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let Self(Sheet { profile, options, table }, row) = *self;
         let mut map = serializer.serialize_map(None)?;
-        for key in &options.keys {
-            match key.of_row(profile, row) {
-                Value::Number(number) => map.serialize_entry(key.name, &number)?,
-                Value::Task(id, _) => map.serialize_entry(key.name, &id)?,
-                value => map.serialize_entry(key.name, &value.plain())?,
-            }
-        }
+        write_keys(&mut map, profile, options, row)?;
         write_count(&mut map, row.own)?;
         if let Some(latencies) = table.latencies.get(&row.codes) {
             let latency = json!({"mean": view::latency::mean(row.own), "p99": latencies.tail()});
@@ -145,4 +143,20 @@ impl Serialize for SheetRow<'_> {
 fn write_count<M: SerializeMap>(map: &mut M, count: Count) -> Result<(), M::Error> {
     map.serialize_entry("samples", &count.samples)?;
     map.serialize_entry("period", &count.period)
+}
+
+pub(super) fn write_keys<M: SerializeMap>(
+    map: &mut M,
+    profile: &Profile,
+    options: &Options,
+    row: &Row,
+) -> Result<(), M::Error> {
+    for key in &options.keys {
+        match key.of_row(profile, row) {
+            Value::Number(number) => map.serialize_entry(key.name, &number)?,
+            Value::Task(id, _) => map.serialize_entry(key.name, &id)?,
+            value => map.serialize_entry(key.name, &value.plain())?,
+        }
+    }
+    Ok(())
 }

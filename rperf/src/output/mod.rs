@@ -1,10 +1,12 @@
 //! Views as text and as documents.
 
 pub mod columns;
+pub mod diff;
 pub mod file;
 pub mod flame_graph;
 pub mod folded;
 mod graph;
+mod grid;
 pub mod json;
 pub mod names;
 pub mod summary;

@@ -1,5 +1,7 @@
 //! The words that head a table, in plain text and the TUI alike.
 
+use std::time::Duration;
+
 use super::columns::Sheet;
 use super::names::printable;
 use super::units;
@@ -38,6 +40,24 @@ pub fn cost(overhead: &Overhead) -> String {
 }
 
 impl Sheet<'_> {
+    /// How many samples of what the table has, how they were taken, and what was missed.
+    pub fn sampling(&self, duration: Duration) -> Vec<String> {
+        let (table, event) = (self.table, &self.profile.layout.events[self.table.event]);
+        let mut facts =
+            vec![format!("Samples: {} of event '{}'", table.total.samples, printable(&table.name))];
+        facts.extend(rate(event));
+        facts.extend(
+            (!duration.is_zero())
+                .then(|| format!("in {}", units::nanoseconds(duration.as_nanos() as u64))),
+        );
+        facts.push(format!("{} lost", table.lost));
+        facts.extend(
+            (table.unsampled > 0)
+                .then(|| format!("{} unsampled", units::period(table.unsampled, event.is_clock))),
+        );
+        facts
+    }
+
     /// Which core types the table covers, on a machine with several.
     pub fn coverage(&self) -> Option<String> {
         let layout = Some(&self.profile.layout).filter(|layout| layout.is_hybrid())?;

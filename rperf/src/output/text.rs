@@ -2,17 +2,13 @@
 
 use std::io::{self, Write};
 
-use unicode_width::UnicodeWidthStr;
-
 use super::columns::{Column, Sheet};
 use super::graph::Graphs;
-use super::names::{fit, printable};
-use super::{summary, units};
+use super::grid::Grid;
+use super::names::printable;
+use super::summary;
 use crate::profile::{BranchStats, Overhead, Profile, Unit};
 use crate::view::{self, Options, Row, hierarchy};
-
-/// Room for a column that others follow.
-const INNER_WIDTH: usize = 64;
 
 #[derive(Clone, Copy)]
 pub struct Style {
@@ -55,20 +51,7 @@ fn write_branch_stats(out: &mut impl Write, stats: &BranchStats) -> io::Result<(
 }
 
 fn write_heading(out: &mut impl Write, sheet: Sheet) -> io::Result<()> {
-    let (table, event) = (sheet.table, &sheet.profile.layout.events[sheet.table.event]);
-    let duration = sheet.profile.duration;
-    let mut facts =
-        vec![format!("Samples: {} of event '{}'", table.total.samples, printable(&table.name))];
-    facts.extend(summary::rate(event));
-    facts.extend(
-        (!duration.is_zero())
-            .then(|| format!("in {}", units::nanoseconds(duration.as_nanos() as u64))),
-    );
-    facts.push(format!("{} lost", table.lost));
-    facts.extend(
-        (table.unsampled > 0)
-            .then(|| format!("{} unsampled", units::period(table.unsampled, event.is_clock))),
-    );
+    let (table, mut facts) = (sheet.table, sheet.sampling(sheet.profile.duration));
     facts.extend(
         table.whole_stacks.and_then(|whole| summary::whole_stacks(whole, table.total.samples)),
     );
@@ -87,42 +70,15 @@ fn write_rows(out: &mut impl Write, sheet: Sheet, style: Style) -> io::Result<()
     let nested = options.hierarchy.then(|| hierarchy::nest(profile, &options.keys, &table.rows));
     let rows = table.limited(nested.as_ref().unwrap_or(&table.rows), options);
     let columns = sheet.columns();
-    let last = columns.len() - 1;
+    let headers = columns.iter().map(|&column| (sheet.header(column), column.is_name())).collect();
     let cell = |index: usize, row: &Row| {
-        let text = sheet.cell(columns[index], row);
-        let room = style
-            .name_width
-            .map_or(usize::MAX, |width| if index < last { width.min(INNER_WIDTH) } else { width });
         let indent = if columns[index] == Column::Hierarchy { 3 * row.depth() } else { 0 };
-        if indent == 0 && text.len() <= room {
-            text
-        } else {
-            format!("{:indent$}{}", "", fit(&text, room))
-        }
+        (indent, sheet.cell(columns[index], row))
     };
-    let headers: Vec<String> = columns.iter().map(|&column| sheet.header(column)).collect();
-    let mut widths: Vec<usize> = headers.iter().map(|header| header.width()).collect();
-    for (index, width) in widths[..last].iter_mut().enumerate() {
-        *width = rows.clone().map(|row| cell(index, row).width()).fold(*width, usize::max);
-    }
-    let line = |out: &mut dyn Write, lead: char, cell: &dyn Fn(usize) -> String| {
-        write!(out, "{lead}")?;
-        for (index, column) in columns.iter().enumerate() {
-            let text = cell(index);
-            let pad = widths[index].saturating_sub(text.width());
-            match column.is_name() {
-                _ if index == last => writeln!(out, " {text}")?,
-                true => write!(out, " {text}{:pad$} ", "")?,
-                false => write!(out, " {:pad$}{text} ", "")?,
-            }
-        }
-        io::Result::Ok(())
-    };
-    line(out, '#', &|index| headers[index].clone())?;
-    line(out, '#', &|index| ".".repeat(widths[index]))?;
+    let grid = Grid::start(out, headers, rows.clone(), cell, style.name_width)?;
     let mut graphs = Graphs::new(sheet, rows.clone());
     for row in rows.clone() {
-        line(out, ' ', &|index| cell(index, row))?;
+        grid.row(out, row)?;
         if let Some(graphs) = &mut graphs {
             graphs.write(out, row, style.name_width.unwrap_or(usize::MAX))?;
         }

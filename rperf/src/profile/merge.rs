@@ -1,9 +1,21 @@
 //! Adds one profile to another. Only what its samples refer to is copied.
 
+use foldhash::HashMap;
+
 use super::{
     Access, Branch, Callers, Data, Dso, EventInfo, EventPart, Extra, Frame, Function, Id, Layout,
     Line, Location, Name, Origin, Profile, Sample, Table, Unit,
 };
+
+/// The names that a copy goes by, where they are not the original's.
+#[derive(Debug, Default)]
+pub struct Renames {
+    pub files: HashMap<String, String>,
+    pub commands: HashMap<String, String>,
+    pub sources: HashMap<String, String>,
+    /// With this, a function is also the same whether it was inlined or not.
+    pub function: Option<fn(&str) -> String>,
+}
 
 impl Profile {
     /// Adds `other`, matching events and core types by name.
@@ -12,7 +24,19 @@ impl Profile {
         self.started = self.started.into_iter().chain(other.started).min();
         self.duration = self.duration.saturating_add(other.duration);
         other.notes.iter().for_each(|note| self.note(note));
+        self.add_renamed(other, events, core_types, &Renames::default());
+    }
+
+    /// Adds only the samples of `other`, whose events and core types have these indices here.
+    pub fn add_renamed(
+        &mut self,
+        other: &Profile,
+        events: Vec<u16>,
+        core_types: Vec<u16>,
+        renames: &Renames,
+    ) {
         let mut copier = Copier {
+            renames,
             names: Copies::of(&other.names),
             dsos: Copies::of(&other.dsos),
             functions: Copies::of(&other.functions),
@@ -43,6 +67,17 @@ impl Profile {
 }
 
 impl Layout {
+    /// Gives the indices that `other`'s core types have here.
+    pub fn add_core_types(&mut self, other: &Layout) -> Vec<u16> {
+        let mut core_types = Vec::new();
+        for core_type in &other.core_types {
+            let known = self.core_types.iter().position(|ours| ours.name == core_type.name);
+            core_types.push(known.unwrap_or(self.core_types.len()) as u16);
+            self.core_types.extend(known.is_none().then(|| core_type.clone()));
+        }
+        core_types
+    }
+
     /// Gives the indices that `other`'s events and core types have here.
     fn merge(&mut self, other: &Layout) -> (Vec<u16>, Vec<u16>) {
         if self.arch.is_empty() {
@@ -53,12 +88,7 @@ impl Layout {
         self.has_stacks |= other.has_stacks;
         self.has_branches |= other.has_branches;
         self.has_loads |= other.has_loads;
-        let mut core_types = Vec::new();
-        for core_type in &other.core_types {
-            let known = self.core_types.iter().position(|ours| ours.name == core_type.name);
-            core_types.push(known.unwrap_or(self.core_types.len()) as u16);
-            self.core_types.extend(known.is_none().then(|| core_type.clone()));
-        }
+        let core_types = self.add_core_types(other);
         let mut events: Vec<u16> = Vec::new();
         for event in &other.events {
             // An event that was asked for twice stays two events.
@@ -99,6 +129,7 @@ impl<T: std::hash::Hash + Eq> Copies<T> {
 struct Copier<'a> {
     from: &'a Profile,
     to: &'a mut Profile,
+    renames: &'a Renames,
     events: Vec<u16>,
     core_types: Vec<u16>,
     names: Copies<Name>,
@@ -128,15 +159,18 @@ macro_rules! copy_once {
 impl Copier<'_> {
     copy_once!(name, names, Name, |this, old| old.clone());
     copy_once!(dso, dsos, Dso, |this, old| Dso {
-        name: this.name(old.name),
+        name: this.renamed(old.name, &this.renames.files),
         path: this.name(old.path),
         build_id: this.name(old.build_id),
         ..old.clone()
     });
     copy_once!(function, functions, Function, |this, old| Function {
         dso: this.dso(old.dso),
-        name: this.name(old.name),
-        ..*old
+        name: match this.renames.function {
+            Some(rename) => this.to.name(&rename(this.from.names[old.name].raw())),
+            None => this.name(old.name),
+        },
+        is_inlined: old.is_inlined && this.renames.function.is_none(),
     });
     copy_once!(location, locations, Location, |this, old| Location {
         function: this.function(old.function),
@@ -149,7 +183,7 @@ impl Copier<'_> {
     copy_once!(origin, origins, Origin, |this, old| Origin {
         event: this.events[usize::from(old.event)],
         core_type: this.core_types[usize::from(old.core_type)],
-        comm: this.name(old.comm),
+        comm: this.renamed(old.comm, &this.renames.commands),
         cgroup: this.name(old.cgroup),
         ..*old
     });
@@ -163,6 +197,13 @@ impl Copier<'_> {
         }
     });
 
+    fn renamed(&mut self, name: Id<Name>, renames: &HashMap<String, String>) -> Id<Name> {
+        match renames.get(self.from.names[name].raw()) {
+            Some(new) => self.to.name(new),
+            None => self.name(name),
+        }
+    }
+
     /// Copies what is known of the source of the locations that have been copied.
     fn sources(&mut self) {
         let sources = &self.from.sources;
@@ -174,7 +215,7 @@ impl Copier<'_> {
         }
         for (location, line) in &sources.lines {
             if let Some(copy) = self.locations.0[location.index()] {
-                let line = Line { file: self.name(line.file), ..*line };
+                let line = Line { file: self.renamed(line.file, &self.renames.sources), ..*line };
                 self.to.sources.lines.insert(copy, line);
             }
         }

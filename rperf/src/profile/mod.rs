@@ -24,6 +24,7 @@ pub use self::extra::{
     Access, Branch, BranchStats, Data, Extra, Unit, branch_type_name, branch_type_named,
 };
 pub use self::layout::{CoreTypeInfo, EventInfo, EventPart, Layout, Slice};
+pub use self::merge::Renames;
 pub use self::name::Name;
 pub use self::overhead::Overhead;
 pub use self::source::{Line, Sources};

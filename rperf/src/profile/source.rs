@@ -69,6 +69,19 @@ impl Profile {
         self.move_samples(&[Unit::Samples], Self::innermost);
     }
 
+    /// Counts each inlined function as the one that holds its code.
+    pub fn fold_inlined(&mut self) {
+        self.rewrite_stacks(&[Unit::Samples], |profile, frame| match frame.callers.frame() {
+            Some(host) if profile.function_at(frame.location).is_inlined => profile.frames[host],
+            _ => frame,
+        });
+    }
+
+    pub fn drop_callers(&mut self) {
+        self.move_samples(&[Unit::Samples], |_, leaf| Frame { callers: Callers::NONE, ..leaf });
+        self.layout.has_stacks = false;
+    }
+
     /// The frame of the innermost function that is inlined at `frame`, or else `frame`.
     fn innermost(&mut self, frame: Frame) -> Frame {
         let inlined = self.sources.inlined.get(&frame.location).into_iter().flatten();

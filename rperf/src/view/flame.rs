@@ -5,7 +5,7 @@ use indexmap::IndexSet;
 
 use super::Options;
 use super::call_tree::{Builder, CallTree, Node, ROOT};
-use crate::profile::{Function, Profile, Sample, UNKNOWN};
+use crate::profile::{Count, Function, Origin, Profile, Sample, UNKNOWN};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
@@ -32,7 +32,7 @@ pub struct Block {
 }
 
 pub struct Flame {
-    /// Has a lane for each core type.
+    /// Has a lane for each core type, unless it was made in other lanes.
     pub tree: CallTree,
     labels: IndexSet<Label, RandomState>,
 }
@@ -41,10 +41,25 @@ impl Flame {
     /// Holds the samples that the event's tables show, without the frames of a hidden side of the
     /// kernel's boundary. With `by_core_type`, commands are under their core types.
     pub fn new(profile: &Profile, options: &Options, event: usize, by_core_type: bool) -> Self {
+        let lanes = profile.layout.core_types.len();
+        Self::in_lanes(profile, options, by_core_type, lanes, |origin, count| {
+            (usize::from(origin.event) == event)
+                .then_some([(origin.core_type.into(), count.period)])
+        })
+    }
+
+    /// The same of the samples for which `weigh` gives lanes, and their weights in those.
+    pub fn in_lanes<const N: usize>(
+        profile: &Profile,
+        options: &Options,
+        by_core_type: bool,
+        lanes: usize,
+        weigh: impl Fn(&Origin, Count) -> Option<[(usize, u64); N]>,
+    ) -> Self {
         let mut labels = IndexSet::default();
         let mut intern = |name: String, kind| labels.insert_full(Label { name, kind }).0 as u32;
         intern("all".to_owned(), Kind::Group);
-        let mut builder = Builder::new(profile.layout.core_types.len());
+        let mut builder = Builder::new(lanes);
         let mut bases = vec![None; profile.origins.len()];
         let mut of_function = vec![None; profile.functions.len()];
         let (filter, has_children) = (&options.filter, options.has_children(profile));
@@ -52,10 +67,8 @@ impl Flame {
         for (sample, count) in profile.samples() {
             let origin = &profile.origins[sample.origin];
             let mut callers = profile.call_sites(sample.callers).take_while(|_| has_children);
-            if usize::from(origin.event) != event
-                || !(passes(sample)
-                    || callers.any(|location| passes(Sample { location, ..sample })))
-            {
+            let Some(weights) = weigh(origin, count) else { continue };
+            if !(passes(sample) || callers.any(|location| passes(Sample { location, ..sample }))) {
                 continue;
             }
             let core_type = usize::from(origin.core_type);
@@ -76,7 +89,7 @@ impl Flame {
                     (!is_hidden).then(|| intern(name(profile, profile.functions[function]), kind))
                 })
             });
-            builder.add(node, core_type, count.period);
+            weights.into_iter().for_each(|(lane, weight)| builder.add(node, lane, weight));
         }
         Self { tree: builder.finish(), labels }
     }
@@ -102,6 +115,16 @@ impl Flame {
     /// `top` and the nodes in it of at least `floor`, each followed by its own. Neighbours are in
     /// the order of their names, which holds a live graph still.
     pub fn blocks(&self, top: Node, floor: u64) -> impl Iterator<Item = Block> + '_ {
+        self.blocks_by(top, floor, |node| self.tree.weight(node))
+    }
+
+    /// The same, with nodes as wide as `width` says.
+    pub fn blocks_by<'a>(
+        &'a self,
+        top: Node,
+        floor: u64,
+        width: impl Fn(Node) -> u64 + 'a,
+    ) -> impl Iterator<Item = Block> + 'a {
         let mut ahead = vec![Block { node: top, depth: self.tree.ancestry(top).count(), start: 0 }];
         let mut children = Vec::new();
         std::iter::from_fn(move || {
@@ -110,7 +133,7 @@ impl Flame {
             children.sort_unstable_by_key(|&child| self.label(child));
             let (first, mut start) = (ahead.len(), block.start);
             for node in children.drain(..) {
-                let weight = self.tree.weight(node);
+                let weight = width(node);
                 ahead.extend((weight >= floor).then_some(Block {
                     node,
                     depth: block.depth + 1,

@@ -5,6 +5,7 @@ pub mod branch_keys;
 pub mod call_graph;
 pub mod call_tree;
 pub mod data_source;
+pub mod diff;
 mod filter;
 pub mod flame;
 mod group;

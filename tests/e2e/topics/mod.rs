@@ -12,6 +12,7 @@ mod agent;
 mod branches;
 mod core_types;
 mod counting;
+mod diff;
 mod errors;
 mod events;
 mod files;
@@ -31,4 +32,4 @@ mod stat;
 mod symbols;
 mod tui;
 
-topics!(counting events processes files symbols naming stacks kernel output recording agent flamegraph errors privileges tui core_types hybrid branches loads stat like_perf machine);
+topics!(counting events processes files symbols naming stacks kernel output recording agent flamegraph diff errors privileges tui core_types hybrid branches loads stat like_perf machine);

@@ -15,7 +15,7 @@ use crate::view::call_tree::{Node, ROOT};
 use crate::view::flame::{Flame, Kind, Label};
 
 /// Frames below one part in this many are left out: about a tenth of a pixel.
-const RESOLUTION: u64 = 10_000;
+pub(super) const RESOLUTION: u64 = 10_000;
 
 /// Core types stay apart unless they are merged.
 pub fn of_event(profile: &Profile, options: &Options, event: usize) -> Flame {
@@ -43,7 +43,7 @@ pub fn write(
         .collect();
     let name = profile.layout.events.get(event).map_or("", |event| &event.name);
     let filtered = if options.filter.is_empty() { "" } else { ", filtered" };
-    svg::write(out, &format!("Flame graph of {name}{filtered}"), &frames)
+    svg::write(out, &format!("Flame graph of {name}{filtered}"), &[], &frames)
 }
 
 /// A node's share and period, its own share, and its split by core type.

@@ -25,9 +25,16 @@ pub struct Frame<'a> {
 }
 
 /// The first frame is the root, and each is followed by those inside it, which hang below it.
-pub fn write(out: &mut dyn Write, title: &str, frames: &[Frame]) -> io::Result<()> {
+/// A legend says what colours mean.
+pub fn write(
+    out: &mut dyn Write,
+    title: &str,
+    legend: &[([u8; 3], &str)],
+    frames: &[Frame],
+) -> io::Result<()> {
+    let top = HEADER_HEIGHT + if legend.is_empty() { 0 } else { ROW_HEIGHT + 6 };
     let rows = frames.iter().map(|frame| frame.depth + 1).max().unwrap_or(0);
-    let height = HEADER_HEIGHT + rows * ROW_HEIGHT + 10;
+    let height = top + rows * ROW_HEIGHT + 10;
     let (title, style) = (escape(title), include_str!("style.css"));
     write!(
         out,
@@ -40,9 +47,9 @@ pub fn write(out: &mut dyn Write, title: &str, frames: &[Frame]) -> io::Result<(
 "#
     )?;
     let scale = (100.0 - 2.0 * MARGIN) / frames.first().map_or(1, |root| root.weight.max(1)) as f64;
-    for Frame { name, facts, depth, start, weight, colour: [red, green, blue] } in frames {
+    for Frame { name, facts, depth, start, weight, colour } in frames {
         let (x, width) = (MARGIN + *start as f64 * scale, *weight as f64 * scale);
-        let y = HEADER_HEIGHT + depth * ROW_HEIGHT;
+        let y = top + depth * ROW_HEIGHT;
         let name = printable(name);
         let room = (width / 100.0 * WIDTH / LETTER_WIDTH - 0.5) as usize;
         let name = fit(&name, LONGEST_NAME);
@@ -50,17 +57,21 @@ pub fn write(out: &mut dyn Write, title: &str, frames: &[Frame]) -> io::Result<(
         // For the script, which shortens names anew at each zoom.
         let bare = Some(bare(&name)).filter(|bare| *bare != name);
         let bare = bare.map_or(String::new(), |bare| format!("<desc>{}</desc>", escape(&bare)));
-        let (name, facts) = (escape(&name), escape(facts));
+        let (name, facts, fill) = (escape(&name), escape(facts), hex(*colour));
         writeln!(
             out,
             "<g data-at=\"{depth} {start} {weight}\"><title>{name}\n{facts}</title>\
              <rect x=\"{x:.3}%\" y=\"{y}\" width=\"{width:.3}%\" height=\"{}\" \
-             fill=\"#{red:02x}{green:02x}{blue:02x}\"/>\
+             fill=\"{fill}\"/>\
              <text x=\"{x:.3}%\" y=\"{}\" dx=\"3\">{label}</text>{bare}</g>",
             ROW_HEIGHT - 1,
             y + 12,
         )?;
     }
+    let key = |(colour, meaning): &([u8; 3], &str)| {
+        format!("<tspan fill=\"{}\">██</tspan> {}\u{2003} ", hex(*colour), escape(meaning))
+    };
+    let legend: String = legend.iter().map(key).collect();
     let script = include_str!("script.js");
     write!(
         out,
@@ -69,6 +80,7 @@ pub fn write(out: &mut dyn Write, title: &str, frames: &[Frame]) -> io::Result<(
 <rect width="100%" height="{}"/>
 <text id="heading" x="{MARGIN}%" y="24">{title}</text>
 <text id="details" x="{MARGIN}%" y="48"/>
+<text id="legend" x="{MARGIN}%" y="70">{legend}</text>
 <text id="matched" x="{right}%" y="23" dx="-250"/>
 <foreignObject x="{right}%" y="6" width="240" height="28" transform="translate(-240)">
 <input xmlns="http://www.w3.org/1999/xhtml" id="search" type="search" placeholder="Search (/)" aria-label="Search"/>
@@ -78,9 +90,13 @@ pub fn write(out: &mut dyn Write, title: &str, frames: &[Frame]) -> io::Result<(
 {script}]]></script>
 </svg>
 "#,
-        HEADER_HEIGHT - 4,
+        top - 4,
         right = 100.0 - MARGIN,
     )
+}
+
+fn hex([red, green, blue]: [u8; 3]) -> String {
+    format!("#{red:02x}{green:02x}{blue:02x}")
 }
 
 /// For the content of an element. No name is ever put in an attribute or a script.

@@ -1,0 +1,64 @@
+//! A function's name without the parts that change from build to build.
+
+use crate::profile::Name;
+
+/// What GCC and LLVM put before the number of a copy or a piece of a function.
+const CLONES: [&str; 9] =
+    ["isra", "constprop", "part", "clone", "lto_priv", "llvm", "__uniq", "specialized", "cold"];
+const RUST_HASH_DIGITS: usize = 16;
+
+/// The result is demangled.
+pub fn lasting_name(raw: &str) -> String {
+    let name = Name::new(&without_clones(raw));
+    let name = name.demangled();
+    // Other tools' files hold names that are demangled already, some with their hash.
+    let is_hash = |hash: &str| {
+        hash.len() == RUST_HASH_DIGITS && hash.bytes().all(|digit| digit.is_ascii_hexdigit())
+    };
+    name.rsplit_once("::h").filter(|(_, hash)| is_hash(hash)).map_or(name, |(path, _)| path).into()
+}
+
+fn without_clones(raw: &str) -> String {
+    let is_number = |word: &&str| {
+        let digits = word.trim_end_matches(" [clone ").trim_end_matches(']');
+        !digits.is_empty() && digits.bytes().all(|digit| digit.is_ascii_digit())
+    };
+    let mut words = raw.split('.').peekable();
+    let mut name = words.next().unwrap_or_default().to_owned();
+    while let Some(word) = words.next() {
+        let number = words.next_if(|next| CLONES.contains(&word) && is_number(next));
+        let rest = number.map(|number| number.trim_start_matches(|c: char| c.is_ascii_digit()));
+        // A cold part keeps its row: its name lasts, and in Go `main.cold` is a function.
+        if number.is_none() || word == "cold" {
+            name.extend([".", word]);
+        }
+        name.push_str(rest.unwrap_or_default());
+    }
+    name.replace(" [clone ]", "")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn drops_what_a_rebuild_changes_and_nothing_else() {
+        for (raw, lasting) in [
+            ("parse.isra.0", "parse"),
+            ("parse.constprop.3.isra.0", "parse"),
+            ("parse.part.0.cold", "parse.cold"),
+            ("parse.cold.12", "parse.cold"),
+            ("parse.__uniq.2417.llvm.88123", "parse"),
+            ("_ZN4shop3sumEi.constprop.0", "shop::sum(int)"),
+            ("shop::sum(int) [clone .isra.0] [clone .part.1]", "shop::sum(int)"),
+            ("_ZN4core3fmt5write17h0123456789abcdefE.llvm.5", "core::fmt::write"),
+            ("_RNvCs15kBYyAo9fc_7mycrate7example", "mycrate::example"),
+            ("core::fmt::write::h0123456789abcdef", "core::fmt::write"),
+        ] {
+            assert_eq!(lasting_name(raw), lasting);
+        }
+        for name in ["main.cold", "main.part", "main.main.func1.2", "net.init.0", "a::hash", "."] {
+            assert_eq!(lasting_name(name), name);
+        }
+    }
+}
