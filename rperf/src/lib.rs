@@ -1,6 +1,7 @@
 //! The rperf profiler. This library serves the `rperf` command and has no stable interface.
 
 pub mod agent;
+pub mod annotate;
 pub mod cli;
 pub mod collect;
 pub mod error;

@@ -14,6 +14,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::record::DEFAULT_FILE;
 use super::warn;
+use crate::annotate::Finder;
 use crate::history::{self, Activity, Span, Window};
 use crate::normalise::Resolver;
 use crate::profile::{Detail, Profile};
@@ -74,6 +75,10 @@ impl InputArgs {
     pub fn offer_dwarf(&self, profile: &mut Profile) -> Result<()> {
         perfdata::Store::new(self.symfs.as_deref(), SystemTime::now())?.offer_dwarf(profile);
         Ok(())
+    }
+
+    pub fn finder(&self) -> Result<Finder> {
+        Finder::new(self.symfs.as_deref())
     }
 
     pub fn window(&self) -> Result<Window> {
@@ -252,6 +257,7 @@ impl<'a> Reader<'a> {
         }
         Resolver::new(self.detail).finish(&mut profile);
         profile.sources.files.clear();
+        profile.release_binaries_with_build_ids();
         Ok(profile)
     }
 

@@ -1,6 +1,7 @@
 //! The command line: a file for each command, and one for each group of flags that they share.
 
 mod agent;
+mod annotate;
 mod diff;
 mod doctor;
 mod input_args;
@@ -49,6 +50,9 @@ enum Command {
     /// Show rperf's files, other pprof profiles or perf.data
     #[command(args_override_self = true)]
     Report(Box<report::Args>),
+    /// Show where the time goes inside a function: its instructions and source lines
+    #[command(args_override_self = true)]
+    Annotate(Box<annotate::Args>),
     /// Compare two profiles: what takes more or less time than before
     #[command(args_override_self = true)]
     Diff(Box<diff::Args>),
@@ -80,6 +84,7 @@ fn run(cli: Cli) -> Result<u8> {
         Command::Top(args) => block_on(top::run(*args)),
         Command::Record(args) => block_on(record::run(*args)),
         Command::Report(args) => report::run(*args),
+        Command::Annotate(args) => annotate::run(*args),
         Command::Diff(args) => diff::run(*args),
         Command::Stat(args) => block_on(stat::run(*args)),
         Command::Agent(args) => block_on(agent::run(*args)),

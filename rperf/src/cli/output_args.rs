@@ -41,12 +41,14 @@ pub struct OutputArgs {
     full_names: bool,
 }
 
+pub fn has_screen() -> bool {
+    io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
 impl OutputArgs {
     pub fn is_interactive(&self) -> bool {
-        let has_screen = io::stdout().is_terminal()
-            && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
         let wants_text = self.stdio || self.is_for_scripts();
-        has_screen
+        has_screen()
             && !wants_text
             && (self.tui || (io::stdin().is_terminal() && !self.writes_files()))
     }

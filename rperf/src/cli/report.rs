@@ -9,9 +9,10 @@ use super::output_args::OutputArgs;
 use super::record::save_here;
 use super::signals::Interrupts;
 use super::view_args::{self, ViewArgs, warn_if_nothing_to_merge};
-use crate::history::Window;
-use crate::profile::Unit;
-use crate::tui;
+use crate::history::{Activity, Window};
+use crate::output::annotation::Style;
+use crate::profile::{Detail, Profile, Unit};
+use crate::tui::{self, Annotator};
 use crate::view::{Options, branch_keys, keys, load_keys};
 
 #[derive(clap::Args)]
@@ -99,25 +100,44 @@ pub fn run(mut args: Args) -> Result<u8> {
     view_args::fit_to_architecture(&mut options, &profile);
     warn_if_nothing_to_merge(&options, &profile);
     args.output.write_files(&profile, &options)?;
-    let subject = input_args::describe(&paths);
     if args.output.is_interactive() {
-        args.input.offer_dwarf(&mut profile)?;
-        let input = args.input;
-        let whole = input.window()?;
-        let load = move |window: Window| {
-            let window = if window == Window::default() { whole } else { window };
-            let (mut profile, _) = input.load_window(&paths, detail, window)?;
-            input.offer_dwarf(&mut profile).map(|()| profile)
-        };
-        let timeline = tui::Timeline::new(activities, &profile, Box::new(load));
-        super::block_on(async {
-            let mut interrupts = Interrupts::listen()?;
-            tui::browse(&mut profile, options, subject, timeline, &save_here, interrupts.next())
-                .await
-        })?;
+        let annotator = Annotator::new(args.input.finder()?, Style::default());
+        let loaded = Loaded { profile, activities, paths, detail };
+        browse(args.input, loaded, options, annotator)?;
     } else {
-        profile.notes.insert(0, format!("read from {subject}"));
+        profile.notes.insert(0, format!("read from {}", input_args::describe(&paths)));
         args.output.print(&profile, &options, None)?;
     }
     Ok(0)
+}
+
+/// A profile, and what it takes to read a part of it again.
+pub struct Loaded {
+    pub profile: Profile,
+    pub activities: Vec<Activity>,
+    pub paths: Vec<PathBuf>,
+    pub detail: Detail,
+}
+
+pub fn browse(
+    input: InputArgs,
+    loaded: Loaded,
+    options: Options,
+    annotator: Annotator,
+) -> Result<()> {
+    let Loaded { mut profile, activities, paths, detail } = loaded;
+    input.offer_dwarf(&mut profile)?;
+    let (subject, whole) = (input_args::describe(&paths), input.window()?);
+    let load = move |window: Window| {
+        let window = if window == Window::default() { whole } else { window };
+        let (mut profile, _) = input.load_window(&paths, detail, window)?;
+        input.offer_dwarf(&mut profile).map(|()| profile)
+    };
+    let timeline = tui::Timeline::new(activities, &profile, Box::new(load));
+    super::block_on(async {
+        let mut interrupts = Interrupts::listen()?;
+        let interrupt = interrupts.next();
+        tui::browse(&mut profile, options, subject, timeline, annotator, &save_here, interrupt)
+            .await
+    })
 }

@@ -54,6 +54,7 @@ impl Collector {
             locator.tracker.sweep(process::now());
             locator.tracker.files.jits.settle(locator.precision, profile);
             profile.release_dwarf();
+            profile.release_binaries();
             locator.kernel.forget_transient();
             self.swept_at = cutoff;
         }

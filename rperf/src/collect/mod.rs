@@ -41,6 +41,7 @@ use tokio::io::unix::AsyncFd;
 use self::attach::Attacher;
 pub use self::branch_filter::BranchFilter;
 use self::events::{Events, Reach};
+pub use self::files::own_vdso;
 use self::hotplug::Announcements;
 use self::locator::Locator;
 use self::pacing::Pacing;

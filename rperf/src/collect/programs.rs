@@ -22,6 +22,7 @@ use super::stacks::{Stacks, own_target};
 use crate::machine::Rate;
 use crate::normalise::{Code, CodeInfo, KERNEL};
 use crate::profile::Extras;
+use crate::symbols::running_build_id;
 use crate::sys::doorbell::Doorbell;
 use crate::sys::regions::{self, Regions, SharedRules};
 use crate::usage;
@@ -139,7 +140,7 @@ pub fn load(plan: &Plan, events: &[Chosen], side_band: &SideBand) -> Result<Load
     Ok(Loaded {
         stacks: plan.unwinding.map(|method| Stacks::new(target, method, feed)),
         samplers: (0..events.len() as u64).map(sampler).collect::<Result<_>>()?,
-        kernel: names.map(|names| Code::in_memory(CodeInfo::kernel(KERNEL), names)),
+        kernel: names.map(|names| Code::in_memory(running_kernel(), names)),
         doorbell: Doorbell::new(object.map("DOORBELL").try_clone_to_owned()?)?,
         logs: Logs { regions, places, map_bytes: object.map_bytes() },
     })
@@ -211,4 +212,9 @@ pub fn offsets(btf: &mut Btf, reads_loads: bool) -> Result<KernelOffsets> {
         event_parent: btf.offset("perf_event.parent")?,
         event_id: btf.offset("perf_event.id")?,
     })
+}
+
+fn running_kernel() -> CodeInfo {
+    let build_id = running_build_id("/sys/kernel/notes").unwrap_or_default();
+    CodeInfo { build_id, ..CodeInfo::kernel(KERNEL) }
 }

@@ -24,7 +24,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 pub use self::catalog::{EventKind, Listed};
-pub use self::core_type::CoreType;
+pub use self::core_type::{CoreType, overlay as overlay_core_types};
 pub use self::cpu_set::CpuSet;
 pub use self::event::{Encoding, Event, Modifiers, Rate};
 pub use self::names::{

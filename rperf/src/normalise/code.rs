@@ -226,6 +226,9 @@ impl Code {
                 if let Some(dwarf) = file.dwarf().filter(|_| precision > Precision::Function) {
                     profile.offer_dwarf(profile.functions[function].dso, dwarf);
                 }
+                if precision == Precision::Instruction {
+                    profile.offer_binary(profile.functions[function].dso, file.binary());
+                }
                 range.start
             }
             Names::Generated { key, .. } if is_transient => offset ^ key.get_or_init(|| offset),

@@ -36,7 +36,7 @@ fn x86(bits: u32, bytes: &[u8]) -> Type {
     }
 }
 
-fn arm64(word: u32) -> Type {
+pub fn arm64(word: u32) -> Type {
     // A mask, and what it leaves. Those through a register cover their authenticated forms.
     const FORMS: [(u32, u32, Type); 9] = [
         (0xfc00_0000, 0x1400_0000, Type::UNCOND),

@@ -13,5 +13,6 @@ pub use self::address_space::{AddressSpace, MappedFile, Mapping, Span};
 pub use self::caller_chain::{CallerChain, cut_mark};
 pub use self::code::{Code, CodeInfo, KERNEL};
 pub use self::data::name_data;
+pub use self::instruction::arm64 as arm64_branch_type;
 pub use self::processes::{Image, Processes};
-pub use self::resolver::Resolver;
+pub use self::resolver::{DWARF_STACK_BYTES, Resolver};

@@ -1,5 +1,6 @@
 //! Views as text and as documents.
 
+pub mod annotation;
 pub mod columns;
 pub mod diff;
 pub mod file;

@@ -118,14 +118,10 @@ impl<'a> Binaries<'a> {
     /// An empty `build_id` matches any file.
     fn load(&mut self, file: File, path: &Path, build_id: &str) -> Option<Rc<FileSymbols>> {
         let metadata = file.metadata().ok()?;
-        let loaded = self.loaded.entry((metadata.dev(), metadata.ino())).or_insert_with(|| {
-            let elf = store::parse(file)?;
-            let mut cached = self.store.cached(&elf.build_id, "debug").filter_map(store::parse);
-            let debug_file = cached.find(|debug| debug.build_id == elf.build_id);
-            drop(cached);
-            let symbols = FileSymbols::new(elf, path, || self.store.roots());
-            Some(Rc::new(symbols.or_debug_file(debug_file)))
-        });
+        let loaded = self
+            .loaded
+            .entry((metadata.dev(), metadata.ino()))
+            .or_insert_with(|| Some(Rc::new(self.store.symbols(store::parse(file)?, path))));
         loaded.clone().filter(|symbols| {
             build_id.is_empty() || is_same_build(build_id, &symbols.elf().build_id)
         })

@@ -7,15 +7,14 @@ use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::Result;
-use object::Endianness;
 
 use super::binaries::{Binaries, build_id_of, mapped_file};
 use super::features::Features;
 use super::record::{FileIdentity, Mmap};
-use super::store::{self, Store, is_same_build};
+use super::store::{self, is_same_build};
 use super::threads::Space;
 use crate::normalise::{Code, CodeInfo, KERNEL, MappedFile, Mapping};
-use crate::symbols::{Kallsyms, KernelImage, Symbol, Symbols, build_id_in};
+use crate::symbols::{Kallsyms, KernelImage, Symbol, Symbols, running_build_id};
 
 /// perf's name for the kernel when it was recorded with its ELF file at hand.
 const VMLINUX: &str = "[kernel.vmlinux]";
@@ -128,7 +127,10 @@ impl Kernel {
             if let Some(symbols) = listed {
                 return Code::in_memory(info, symbols);
             }
-            if let Some(symbols) = vmlinux(store, path, build_id, image, &features.release) {
+            let vmlinux = store.vmlinux(path, build_id, &features.release);
+            if let Some(symbols) =
+                vmlinux.and_then(|elf| KernelImage::vmlinux(elf, anchor, *address))
+            {
                 return Code::in_memory(info, symbols);
             }
             format!("give --symfs a folder that has the vmlinux of build {build_id}")
@@ -171,31 +173,7 @@ impl Kernel {
 
 /// Whether the notes of this machine's kernel, or of one of its modules, have this build id.
 fn is_running(notes: &str, build_id: &str) -> bool {
-    let own =
-        std::fs::read(notes).ok().and_then(|notes| build_id_in(&notes, Endianness::default()));
-    own.is_some_and(|own| is_same_build(build_id, &own))
-}
-
-fn vmlinux(
-    store: &Store,
-    recorded: &Path,
-    build_id: &str,
-    image: &Image,
-    release: &str,
-) -> Option<KernelImage> {
-    let usual = [
-        "/vmlinux".to_owned(),
-        "/boot/vmlinux".to_owned(),
-        format!("/boot/vmlinux-{release}"),
-        format!("/usr/lib/debug/boot/vmlinux-{release}"),
-        format!("/usr/lib/debug/lib/modules/{release}/vmlinux"),
-        format!("/lib/modules/{release}/build/vmlinux"),
-    ];
-    let paths = usual.iter().map(Path::new).chain([recorded]);
-    let mut files =
-        paths.flat_map(|path| store.candidates(path, build_id)).filter_map(store::parse);
-    let elf = files.find(|elf| is_same_build(build_id, &elf.build_id))?;
-    KernelImage::vmlinux(elf, &image.anchor.0, image.anchor.1)
+    running_build_id(notes).is_some_and(|own| is_same_build(build_id, &own))
 }
 
 /// `[snd_hda]` for `/lib/modules/6.1/snd-hda.ko.xz`. Nothing if the path is not a module's.

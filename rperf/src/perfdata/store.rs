@@ -52,12 +52,45 @@ impl Store {
 
     /// The files that may have been at `path`, likeliest first.
     pub fn candidates(&self, path: &Path, build_id: &str) -> impl Iterator<Item = File> {
+        self.in_place(path).chain(self.copies(path, build_id))
+    }
+
+    /// Those of the candidates that are not in perf's cache.
+    pub fn in_place(&self, path: &Path) -> impl Iterator<Item = File> {
         let in_roots = self.roots().into_iter().filter(|_| path.is_absolute());
-        let name = if path.is_absolute() { "elf" } else { "vdso" };
         in_roots
             .filter_map(|root| root.open(path).ok())
             .chain(self.in_symfs(path.file_name().unwrap_or_default().as_ref()))
-            .chain(self.cached(build_id, name))
+    }
+
+    /// Those that are.
+    pub fn copies(&self, path: &Path, build_id: &str) -> impl Iterator<Item = File> {
+        self.cached(build_id, if path.is_absolute() { "elf" } else { "vdso" })
+    }
+
+    /// The ELF file of a kernel, from where it was recorded or where distributions put it.
+    pub fn vmlinux(&self, recorded: &Path, build_id: &str, release: &str) -> Option<Elf> {
+        let (folder, rest) = build_id.split_at_checked(2)?;
+        let usual = [
+            "/vmlinux".to_owned(),
+            "/boot/vmlinux".to_owned(),
+            format!("/boot/vmlinux-{release}"),
+            format!("/usr/lib/debug/boot/vmlinux-{release}"),
+            format!("/usr/lib/debug/lib/modules/{release}/vmlinux"),
+            format!("/usr/lib/debug/.build-id/{folder}/{rest}.debug"),
+            format!("/lib/modules/{release}/build/vmlinux"),
+        ];
+        let paths = usual.iter().map(Path::new).chain([recorded]);
+        let mut files = paths.flat_map(|path| self.candidates(path, build_id)).filter_map(parse);
+        files.find(|elf| is_same_build(build_id, &elf.build_id))
+    }
+
+    /// The names in a file that was at `path`, with those of its debug file.
+    pub fn symbols(&self, elf: Elf, path: &Path) -> FileSymbols {
+        let mut cached = self.cached(&elf.build_id, "debug").filter_map(parse);
+        let debug_file = cached.find(|debug| debug.build_id == elf.build_id);
+        drop(cached);
+        FileSymbols::new(elf, path, || self.roots()).or_debug_file(debug_file)
     }
 
     /// The names of a process's generated code. Here, another user's file could be about anything.

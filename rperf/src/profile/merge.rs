@@ -35,6 +35,7 @@ impl Profile {
         core_types: Vec<u16>,
         renames: &Renames,
     ) {
+        let known_dsos = self.dsos.len();
         let mut copier = Copier {
             renames,
             names: Copies::of(&other.names),
@@ -56,6 +57,8 @@ impl Profile {
             }
         }
         copier.sources();
+        let dsos = copier.dsos.0;
+        self.merge_binaries(other, &dsos, known_dsos);
     }
 
     /// The same profile without the names and places that no sample refers to.

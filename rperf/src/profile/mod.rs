@@ -1,6 +1,7 @@
 //! The one model that every source fills and every view reads: counts by event, core type, thread
 //! and location. Core types always stay apart here; merging them is a view.
 
+mod binaries;
 mod detail;
 mod extra;
 mod layout;
@@ -19,6 +20,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use serde::Serialize;
 
+pub use self::binaries::Binaries;
 pub use self::detail::{Detail, Extras, Precision};
 pub use self::extra::{
     Access, Branch, BranchStats, Data, Extra, Unit, branch_type_name, branch_type_named,
@@ -157,6 +159,7 @@ pub struct Profile {
     pub frames: Table<Frame>,
     pub origins: Table<Origin>,
     pub sources: Sources,
+    pub binaries: Binaries,
     pub extras: Table<Extra>,
     /// For each [`Unit`].
     counts: [IndexMap<Sample, Count, RandomState>; 3],
@@ -183,6 +186,7 @@ impl Profile {
             frames: Table::default(),
             origins: Table::default(),
             sources: Sources::default(),
+            binaries: Binaries::default(),
             extras,
             counts: Default::default(),
             epoch: Epoch(EPOCHS.fetch_add(1, Ordering::Relaxed)),

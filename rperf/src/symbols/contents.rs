@@ -74,10 +74,20 @@ impl Contents {
         self.file.as_ref().map_or_else(copied, |(_, stamp)| stamp.size)
     }
 
+    /// `None` for bytes that are only in memory.
+    pub fn metadata(&self) -> Option<Metadata> {
+        self.file.as_ref()?.0.metadata().ok()
+    }
+
     pub fn is_overwritten(&self) -> bool {
         self.file.as_ref().is_some_and(|(file, stamp)| {
             !file.metadata().is_ok_and(|now| Stamp::from(&now) == *stamp)
         })
+    }
+
+    /// Whether every part can still be read as it was.
+    pub fn is_readable(&self) -> bool {
+        self.copied(0, self.size()).is_some() || !self.is_overwritten()
     }
 
     pub fn is_deleted(&self) -> bool {

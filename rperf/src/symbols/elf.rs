@@ -164,6 +164,13 @@ impl Elf {
         segment.address.checked_add(offset - segment.offset)
     }
 
+    /// The file offset of an address that holds code.
+    pub fn code_offset_of(&self, address: u64) -> Option<u64> {
+        let holds = |segment: &&Segment| address.wrapping_sub(segment.address) < segment.size;
+        let segment = self.loaded().filter(|segment| segment.is_code).find(holds)?;
+        segment.offset.checked_add(address.wrapping_sub(segment.address))
+    }
+
     /// The bytes at one of the file's own addresses, up to the end of their segment.
     pub fn read_at_address(&self, address: u64, length: u64) -> Option<Vec<u8>> {
         let segment =

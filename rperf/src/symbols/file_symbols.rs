@@ -10,7 +10,7 @@ use object::elf::{EM_X86_64, SHT_DYNSYM, SHT_SYMTAB};
 use super::eh_frame::EhFrame;
 use super::go::GoTable;
 use super::symbol_table::SymbolTable;
-use super::{DwarfFile, Elf, Root, Symbol, Symbols, debug_file, plt};
+use super::{Binary, DwarfFile, Elf, Root, Symbol, Symbols, debug_file, plt};
 
 pub struct FileSymbols {
     elf: Arc<Elf>,
@@ -20,6 +20,8 @@ pub struct FileSymbols {
     tables: OnceCell<Vec<SymbolTable>>,
     eh_frame: OnceCell<Option<EhFrame>>,
     go_table: OnceCell<Option<GoTable>>,
+    /// Lets a [`Binary`] tell whether this still exists.
+    presence: Arc<()>,
 }
 
 impl FileSymbols {
@@ -27,13 +29,20 @@ impl FileSymbols {
     pub fn new(elf: Elf, path: &Path, roots: impl FnOnce() -> Vec<Root>) -> Self {
         let is_stripped = elf.section_of_kind(SHT_SYMTAB).is_none()
             || (!has_dwarf(&elf) && elf.section(".gnu_debuglink").is_some());
+        let debug_file = is_stripped.then(|| debug_file::separate(&elf, path, &roots())).flatten();
+        Self::of_parts(Arc::new(elf), debug_file.map(Arc::new), path)
+    }
+
+    pub fn of_binary(binary: &Binary, path: &Path) -> Self {
+        Self::of_parts(Arc::clone(&binary.code), binary.debug_file.clone(), path)
+    }
+
+    fn of_parts(elf: Arc<Elf>, debug_file: Option<Arc<Elf>>, path: &Path) -> Self {
         Self {
-            debug_file: is_stripped
-                .then(|| debug_file::separate(&elf, path, &roots()))
-                .flatten()
-                .map(Arc::new),
+            elf,
+            debug_file,
             short_name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
-            elf: Arc::new(elf),
+            presence: Arc::default(),
             dwarf: OnceCell::new(),
             tables: OnceCell::new(),
             eh_frame: OnceCell::new(),
@@ -50,6 +59,19 @@ impl FileSymbols {
 
     pub fn elf(&self) -> &Elf {
         &self.elf
+    }
+
+    pub fn binary(&self) -> Binary {
+        Binary {
+            code: Arc::clone(&self.elf),
+            debug_file: self.debug_file.clone(),
+            opener: Arc::downgrade(&self.presence),
+        }
+    }
+
+    /// The addresses of the functions that the symbol table gives this name.
+    pub fn addresses_of(&self, name: &str) -> Vec<u64> {
+        self.tables().iter().flat_map(|table| table.starts_of(name)).collect()
     }
 
     pub fn dwarf(&self) -> Option<&Arc<DwarfFile>> {

@@ -5,10 +5,15 @@ use std::sync::Arc;
 use object::elf::SHT_SYMTAB;
 
 use super::symbol_table::SymbolTable;
-use super::{Elf, Symbol, Symbols};
+use super::{Elf, Symbol, Symbols, build_id_in};
 
 /// The anchor marks the start of the code, so it is among the first functions.
 const ANCHOR_CANDIDATES: usize = 4096;
+
+/// The build id among the notes of this machine's kernel, or of one of its modules.
+pub fn running_build_id(notes: &str) -> Option<String> {
+    build_id_in(&std::fs::read(notes).ok()?, object::Endianness::default())
+}
 
 pub struct KernelImage {
     table: SymbolTable,

@@ -3,6 +3,7 @@
 //! Files are read with `pread` and never mapped: their owners can truncate them at any time, and
 //! only the names of functions that were sampled are ever loaded.
 
+mod binary;
 mod contents;
 mod debug_file;
 mod dwarf;
@@ -15,11 +16,13 @@ mod kallsyms;
 mod kernel_image;
 mod plt;
 mod section_reader;
+mod slots;
 mod symbol_table;
 mod variables;
 
 use std::ops::Range;
 
+pub use self::binary::Binary;
 pub use self::contents::{Contents, Root, change_time, open_regular};
 pub use self::dwarf::{DwarfFile, SourceFrame};
 pub use self::eh_frame::FrameEntry;
@@ -28,7 +31,8 @@ pub use self::file_symbols::FileSymbols;
 pub use self::go::GoFunction;
 pub use self::jit_map::{JitMap, MapPlace};
 pub use self::kallsyms::Kallsyms;
-pub use self::kernel_image::KernelImage;
+pub use self::kernel_image::{KernelImage, running_build_id};
+pub use self::slots::{Slot, slots};
 pub use self::variables::Variables;
 
 /// A function, or the stretch of it around the offset that was asked for.

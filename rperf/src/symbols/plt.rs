@@ -38,7 +38,7 @@ pub fn find(elf: &Elf, address: u64) -> Option<(String, Range<u64>)> {
     Some((format!("{name}@plt"), start..start.checked_add(STUB_BYTES)?))
 }
 
-fn symbol_name(elf: &Elf, table: &Section, index: u32) -> Option<String> {
+pub fn symbol_name(elf: &Elf, table: &Section, index: u32) -> Option<String> {
     let size = size_of::<Sym64<Endianness>>() as u64;
     let bytes = elf.contents.read(table.offset.checked_add(u64::from(index) * size)?, size)?;
     let (symbol, _) = object::from_bytes::<Sym64<Endianness>>(&bytes).ok()?;

@@ -82,6 +82,18 @@ impl SymbolTable {
         self.entries.iter().map(|entry| entry.start)
     }
 
+    /// The addresses of the functions of this name.
+    pub fn starts_of(&self, name: &str) -> Vec<u64> {
+        let names = self.elf.contents.read(self.names.offset, self.names.size).unwrap_or_default();
+        let is_named = |entry: &&Entry| {
+            let rest = names.get(entry.name as usize..).unwrap_or_default();
+            rest.strip_prefix(name.as_bytes()).is_some_and(|rest| rest.first() == Some(&0))
+        };
+        let mut starts: Vec<_> = self.entries.iter().filter(is_named).map(|it| it.start).collect();
+        starts.dedup();
+        starts
+    }
+
     /// Every name with its address, lowest first.
     pub fn named_starts(&self) -> impl Iterator<Item = (String, u64)> {
         let name = |entry: &Entry| name_in(&self.elf, &self.names, entry.name).unwrap_or_default();

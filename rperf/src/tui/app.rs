@@ -2,17 +2,20 @@
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use super::bindings::{self, Action};
-use super::calls;
+use super::annotator::Annotator;
+use super::bindings::{self, Action, Place};
 use super::flame::FlameView;
 use super::pane::{Folding, Pane, RowName};
 use super::status::Status;
 use super::timeline::Timeline;
+use super::zoom::Outer;
 use crate::output::flame_graph;
 use crate::profile::{Profile, Unit};
-use crate::view::{self, Condition, Filter, Key, Options, Order, Table, keys};
+use crate::view::{self, Filter, Key, Options, Order, Table, keys};
 
 const NO_STACKS: &str = "these samples have no call stacks; sample with -g to see callers";
+
+const NO_TIMELINE: &str = "there is a timeline only for several profiles: give report a folder";
 
 /// What takes the keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,14 +27,6 @@ pub enum Mode {
     /// With the lines scrolled.
     Help(u16),
     Details(u16),
-}
-
-/// What `Esc` returns to.
-struct Outer {
-    keys: Vec<Key>,
-    filter: Filter,
-    search: String,
-    selection: Option<RowName>,
 }
 
 pub struct App {
@@ -49,17 +44,19 @@ pub struct App {
     pub(super) other_keys: Option<Vec<Key>>,
     /// Shown in place of the tables.
     pub flame: Option<FlameView>,
+    /// While it has a function open, that is shown in place of both.
+    pub annotator: Annotator,
     pub timeline: Option<Timeline>,
     /// Shown until the next key.
     pub message: Option<String>,
     /// The row that the cursor follows. Until the user picks one, it stays at the top.
-    selection: Option<RowName>,
-    folding: Folding,
-    outer: Vec<Outer>,
+    pub(super) selection: Option<RowName>,
+    pub(super) folding: Folding,
+    pub(super) outer: Vec<Outer>,
 }
 
 impl App {
-    pub fn new(options: Options, status: Status) -> Self {
+    pub fn new(options: Options, status: Status, annotator: Annotator) -> Self {
         Self {
             options,
             status,
@@ -71,6 +68,7 @@ impl App {
             mispredicted: Vec::new(),
             other_keys: None,
             flame: None,
+            annotator,
             timeline: None,
             message: None,
             selection: None,
@@ -83,12 +81,17 @@ impl App {
         self.panes.get(self.focus)
     }
 
+    pub fn place(&self) -> Place {
+        if self.annotator.view().is_some() { Place::Code } else { Place::Overview }
+    }
+
     /// Call whenever the profile or the options have changed.
     pub fn rebuild(&mut self, profile: &Profile) {
         if let Some(view) = &mut self.flame {
             view.flame = flame_graph::of_event(profile, &self.options, self.event);
         }
         self.rebuild_tables(profile);
+        self.annotator.recount(profile, &self.options, self.event);
     }
 
     fn rebuild_tables(&mut self, profile: &Profile) {
@@ -108,7 +111,7 @@ impl App {
         self.relist(profile);
     }
 
-    fn relist(&mut self, profile: &Profile) {
+    pub(super) fn relist(&mut self, profile: &Profile) {
         if self.flame.is_some() {
             return;
         }
@@ -130,6 +133,7 @@ impl App {
     pub fn press(&mut self, key: KeyEvent, profile: &Profile) -> Option<Action> {
         self.message = None;
         let is_plain = !key.modifiers.contains(KeyModifiers::CONTROL);
+        let is_annotating = self.place() == Place::Code;
         match (self.mode, key.code) {
             (Mode::Search, KeyCode::Char(typed)) if is_plain => {
                 self.edit_search(profile, |search| search.push(typed))
@@ -138,6 +142,7 @@ impl App {
             (Mode::Search, KeyCode::Backspace | KeyCode::Char('h')) => {
                 self.edit_search(profile, |search| _ = search.pop())
             }
+            (Mode::Search, KeyCode::Enter) if is_annotating => self.mode = Mode::Table,
             (Mode::Search, KeyCode::Enter) => {
                 self.mode = Mode::Table;
                 self.flame.iter_mut().for_each(|view| view.next_match(&self.search));
@@ -145,7 +150,7 @@ impl App {
             (Mode::SortMenu(cursor), KeyCode::Char(' ')) => {
                 self.toggle_key(self.menu_keys(profile)[cursor], profile)
             }
-            _ => return self.act(bindings::action(key)?, profile),
+            _ => return self.act(bindings::action(key, self.place())?, profile),
         }
         None
     }
@@ -155,6 +160,9 @@ impl App {
         match (&mut self.mode, action) {
             (_, Action::Suspend | Action::Redraw) | (Mode::Table | Mode::Search, Action::Quit) => {
                 return Some(action);
+            }
+            (Mode::Table | Mode::Search, _) if self.annotator.view().is_some() => {
+                return self.act_on_code(action, profile);
             }
             (Mode::Table | Mode::Search, _) if self.flame.is_some() => {
                 return self.act_on_flame(action, profile);
@@ -171,7 +179,7 @@ impl App {
         None
     }
 
-    fn act_on_flame(&mut self, action: Action, profile: &Profile) -> Option<Action> {
+    pub(super) fn act_on_flame(&mut self, action: Action, profile: &Profile) -> Option<Action> {
         let view = self.flame.as_mut()?;
         match action {
             _ if view.act(action) => {}
@@ -205,7 +213,7 @@ impl App {
         None
     }
 
-    fn act_on_table(&mut self, action: Action, profile: &Profile) -> Option<Action> {
+    pub(super) fn act_on_table(&mut self, action: Action, profile: &Profile) -> Option<Action> {
         let step = |index: usize, by: isize, count: usize| {
             (index as isize + by).rem_euclid(count.max(1) as isize) as usize
         };
@@ -256,7 +264,9 @@ impl App {
                 self.outer.clear();
                 self.change(profile, Self::deselect);
             }
-            Action::CoreColours | Action::Branches => {}
+            Action::Annotate => self.annotate(profile),
+            Action::Timeline => self.message = Some(NO_TIMELINE.to_owned()),
+            Action::CoreColours | Action::Branches | Action::Code(_) => {}
             Action::Samples => self.options.show_samples ^= true,
             Action::Freeze
             | Action::Zero
@@ -283,7 +293,7 @@ impl App {
         }
     }
 
-    fn change(&mut self, profile: &Profile, change: impl FnOnce(&mut Self)) {
+    pub(super) fn change(&mut self, profile: &Profile, change: impl FnOnce(&mut Self)) {
         change(self);
         self.rebuild(profile);
     }
@@ -292,7 +302,7 @@ impl App {
         self.change(profile, |app| change(&mut app.options.filter));
     }
 
-    fn selected_name(&self, profile: &Profile) -> Option<RowName> {
+    pub(super) fn selected_name(&self, profile: &Profile) -> Option<RowName> {
         self.pane()?.selected_name(profile, &self.options)
     }
 
@@ -303,112 +313,17 @@ impl App {
         self.selection = self.selected_name(profile);
     }
 
-    fn deselect(&mut self) {
+    pub(super) fn deselect(&mut self) {
         self.selection = None;
         self.panes.iter_mut().for_each(|pane| pane.cursor = 0);
     }
 
     fn edit_search(&mut self, profile: &Profile, edit: impl FnOnce(&mut String)) {
+        if self.place() == Place::Code {
+            return self.search_code(profile, edit);
+        }
         edit(&mut self.search);
         self.deselect();
         self.relist(profile);
-    }
-
-    fn toggle_key(&mut self, key: Key, profile: &Profile) {
-        let keys = &mut self.options.keys;
-        match keys.iter().position(|known| *known == key) {
-            Some(_) if keys.len() == 1 => return,
-            Some(index) => drop(keys.remove(index)),
-            // The widest column stays last.
-            None => keys.insert(keys.len() - usize::from(keys.last() == Some(&&keys::SYMBOL)), key),
-        }
-        self.change(profile, Self::deselect);
-    }
-
-    fn enter(&mut self, profile: &Profile) {
-        let Some((pane, name)) = self.pane().zip(self.selected_name(profile)) else { return };
-        let line = &pane.lines[pane.cursor];
-        if line.is_open.is_some() {
-            if !self.folding.exceptions.remove(&name) {
-                self.folding.exceptions.insert(name.clone());
-            }
-            self.selection = Some(name);
-            self.relist(profile);
-            return self.explain_empty_graph(profile);
-        }
-        if line.call.is_some() {
-            return;
-        }
-        // The row is split by what its keys leave open: its functions, else its threads, else its CPUs.
-        let example = pane.row(line).example;
-        let is_settled = |key: Key| {
-            self.options.keys.contains(&key)
-                || self.options.filter.conditions.iter().any(|condition| condition.key == key)
-        };
-        let functions = keys::live_order(self.options.unit);
-        let finer: [&[Key]; 3] = [functions, &[&keys::THREAD], &[&keys::CPU]];
-        if let Some(finer) = finer.into_iter().find(|finer| !finer.iter().copied().all(is_settled))
-        {
-            let conditions = self
-                .options
-                .keys
-                .iter()
-                .map(|key| Condition::like(key, profile, example))
-                .collect();
-            self.zoom(profile, conditions, finer.to_vec());
-        }
-    }
-
-    fn explain_empty_graph(&mut self, profile: &Profile) {
-        let Some(pane) = self.pane() else { return };
-        let Some([line, rest @ ..]) = pane.lines.get(pane.cursor..) else { return };
-        let is_empty = line.is_open == Some(true)
-            && pane.row(line).codes.len() == self.options.keys.len()
-            && rest.first().is_none_or(|next| next.call.is_none());
-        let direction = calls::direction(&self.options, profile).filter(|_| is_empty);
-        self.message =
-            direction.map(|word| format!("this row has no {word}; r looks the other way"));
-    }
-
-    fn toggle_zoom(&mut self, key: Key, profile: &Profile) {
-        if self.options.filter.conditions.last().is_some_and(|condition| condition.key == key)
-            && !self.outer.is_empty()
-        {
-            self.search.clear();
-            return self.back(profile);
-        }
-        if let Some(row) = self.pane().and_then(Pane::selected) {
-            self.zoom(
-                profile,
-                vec![Condition::like(key, profile, row.example)],
-                self.options.keys.clone(),
-            );
-        }
-    }
-
-    fn zoom(&mut self, profile: &Profile, conditions: Vec<Condition>, keys: Vec<Key>) {
-        let selection = self.selected_name(profile);
-        let keys = std::mem::replace(&mut self.options.keys, keys);
-        self.outer.push(Outer {
-            keys,
-            filter: self.options.filter.clone(),
-            search: std::mem::take(&mut self.search),
-            selection,
-        });
-        self.options.filter.conditions.extend(conditions);
-        self.change(profile, Self::deselect);
-    }
-
-    fn back(&mut self, profile: &Profile) {
-        if std::mem::replace(&mut self.mode, Mode::Table) == Mode::Search || !self.search.is_empty()
-        {
-            self.search.clear();
-        } else if let Some(outer) = self.outer.pop() {
-            (self.options.keys, self.options.filter) = (outer.keys, outer.filter);
-            (self.search, self.selection) = (outer.search, outer.selection);
-        } else {
-            self.options.filter = Filter::default();
-        }
-        self.rebuild(profile);
     }
 }

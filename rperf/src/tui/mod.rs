@@ -1,11 +1,16 @@
 //! The interactive screen, for a live run or a finished profile.
 
+#[cfg(test)]
+mod annotation_tests;
+mod annotator;
 mod app;
 mod bindings;
 mod calls;
+mod code;
 mod draw;
 mod flame;
 mod pane;
+mod pick;
 mod status;
 mod terminal;
 #[cfg(test)]
@@ -15,27 +20,36 @@ mod timeline;
 #[cfg(test)]
 mod unit_tests;
 mod units;
+mod zoom;
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use crossterm::event::{Event, EventStream, MouseEventKind};
 use futures_util::StreamExt;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
+pub use self::annotator::Annotator;
 use self::app::{App, Mode};
 use self::bindings::Action;
 use self::status::Status;
 use self::terminal::Screen;
 use self::timeline::Reaction;
 pub use self::timeline::Timeline;
+use crate::annotate::Finder;
 use crate::normalise::Resolver;
+use crate::output::annotation::Style;
 use crate::profile::{Detail, Overhead, Profile};
+use crate::sys::process;
 use crate::view::Options;
 
 /// The first refreshes come sooner, and double from this up to the usual delay.
 const FIRST_DELAY: Duration = Duration::from_millis(100);
 const WHEEL_LINES: isize = 3;
+/// How often to look whether an annotated function's source has been read.
+const SOURCE_POLL: Duration = Duration::from_millis(30);
+/// So many files stay open to be annotated, once no process has them mapped.
+const SPARE_BINARIES: u64 = 64;
 
 /// A source that goes on adding to the profile.
 pub trait Feed {
@@ -98,10 +112,13 @@ pub async fn browse(
     options: Options,
     subject: String,
     timeline: Option<Timeline>,
+    annotator: Annotator,
     save: Save<'_>,
     interrupt: impl Future<Output = ()>,
 ) -> Result<()> {
-    let mut app = App::new(options, Status::new(subject, false));
+    let mut app = App::new(options, Status::new(subject, false), annotator);
+    app.event = app.annotator.view().map_or(0, |view| view.counts.event);
+    app.message = app.annotator.greeting.take();
     app.timeline = timeline;
     run_app::<NoFeed>(profile, app, None, save, interrupt).await
 }
@@ -115,7 +132,9 @@ pub async fn run<'a, F: Feed>(
     save: Save<'a>,
     interrupt: impl Future<Output = ()>,
 ) -> Result<()> {
-    let app = App::new(options, Status::new(subject, live.is_some()));
+    profile.binaries.spare = SPARE_BINARIES.min(process::file_limit() / 16) as usize;
+    let annotator = Annotator::new(Finder::new(None)?, Style::default());
+    let app = App::new(options, Status::new(subject, live.is_some()), annotator);
     run_app(profile, app, live, save, interrupt).await
 }
 
@@ -143,6 +162,7 @@ async fn run_app<'a, F: Feed>(
     let mut interrupt = std::pin::pin!(interrupt);
     loop {
         let Session { app, screen, profile, snapshot, live, next_refresh, .. } = &mut session;
+        app.annotator.take_source();
         // The terminal has been closed, if drawing or reading fails.
         if screen
             .draw(|frame| draw::screen(frame, app, snapshot.as_ref().unwrap_or(profile)))
@@ -150,7 +170,7 @@ async fn run_app<'a, F: Feed>(
         {
             return Ok(());
         }
-        let is_live = live.is_some();
+        let (is_live, is_reading) = (live.is_some(), app.annotator.is_reading_source());
         tokio::select! {
             () = &mut interrupt => return Ok(()),
             Some(ending) = async { Some(live.as_mut()?.feed.run(profile).await) } => {
@@ -159,6 +179,7 @@ async fn run_app<'a, F: Feed>(
                 session.refresh()?;
             }
             () = sleep_until(*next_refresh), if is_live => session.refresh()?,
+            () = sleep(SOURCE_POLL), if is_reading => {}
             event = input.next() => match event {
                 Some(Ok(event)) if session.handle(&event)? => {}
                 _ => return Ok(()),

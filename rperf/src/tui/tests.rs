@@ -2,9 +2,11 @@ use crossterm::event::KeyCode;
 use ratatui::Terminal;
 use ratatui::backend::TestBackend;
 
+use super::annotator::Annotator;
 use super::app::App;
 use super::draw;
 use super::status::Status;
+use crate::annotate::Finder;
 use crate::profile::Profile;
 use crate::profile::example::{hybrid, stacks};
 use crate::view::{Options, keys};
@@ -15,7 +17,7 @@ pub fn screen_after(profile: &Profile, typed: &str, size: (u16, u16)) -> String 
 }
 
 /// The same, once a refresh has then brought `later`.
-fn screen_after_refresh(
+pub fn screen_after_refresh(
     profile: &Profile,
     typed: &str,
     later: &Profile,
@@ -27,7 +29,8 @@ fn screen_after_refresh(
         call_graph: Some(Default::default()),
         ..Options::default()
     };
-    let mut app = App::new(options, Status::new("./app".to_owned(), true));
+    let annotator = Annotator::new(Finder::new(None).unwrap(), Default::default());
+    let mut app = App::new(options, Status::new("./app".to_owned(), true), annotator);
     let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
     app.rebuild(profile);
     for key in typed.chars().map(Some).chain([None]) {
@@ -42,6 +45,9 @@ fn screen_after_refresh(
             None => break,
         };
         app.press(code.into(), profile);
+        while app.annotator.is_reading_source() {
+            app.annotator.take_source();
+        }
     }
     app.rebuild(later);
     terminal.draw(|frame| draw::screen(frame, &mut app, later)).unwrap();

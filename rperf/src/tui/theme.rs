@@ -71,3 +71,8 @@ pub fn flame(label: &Label) -> Style {
 pub fn flame_cursor() -> Style {
     if *HAS_COLOUR { BOLD.fg(Color::White).bg(Color::Magenta) } else { BOLD.underlined() }
 }
+
+/// The text of a source line.
+pub fn source() -> Style {
+    coloured(Color::Yellow)
+}

@@ -168,7 +168,7 @@ impl Flame {
 }
 
 /// Code without a name goes by its file, which says more than `[unknown]`.
-fn name(profile: &Profile, function: Function) -> String {
+pub fn name(profile: &Profile, function: Function) -> String {
     let file = profile.names[profile.dsos[function.dso].name].raw();
     match profile.names[function.name].demangled() {
         UNKNOWN if file.starts_with('[') => file.to_owned(),

@@ -141,7 +141,7 @@ impl Table {
         (self.whole as f64 * percent / 100.0).ceil() as u64
     }
 
-    fn covers(&self, origin: &Origin) -> bool {
+    pub fn covers(&self, origin: &Origin) -> bool {
         usize::from(origin.event) == self.event
             && self.core_type.is_none_or(|core_type| core_type == usize::from(origin.core_type))
     }

@@ -1,5 +1,6 @@
 //! Reads recordings that the tests write themselves, and those in the folder `RPERF_CORPUS`.
 
+mod annotate;
 mod corpus;
 mod damage;
 mod format;
@@ -26,8 +27,14 @@ macro_rules! trials {
 }
 
 fn main() {
-    let topics =
-        [corpus::trials, damage::trials, format::trials, hardware::trials, symbols::trials];
+    let topics = [
+        annotate::trials,
+        corpus::trials,
+        damage::trials,
+        format::trials,
+        hardware::trials,
+        symbols::trials,
+    ];
     let trials: Vec<Trial> = topics.iter().flat_map(|trials| trials()).collect();
     libtest_mimic::run(&Arguments::from_args(), trials).exit();
 }

@@ -22,9 +22,9 @@ crate::trials![
     a_module_is_named_from_its_file,
 ];
 
-const BUILD: [u8; 8] = [0xab; 8];
+pub const BUILD: [u8; 8] = [0xab; 8];
 const CACHE_ENTRY: &str = ".debug/.build-id/ab/ababababababab000000000000000000000000";
-const LOADED_AT: u64 = 0x7f00_0000_0000;
+pub const LOADED_AT: u64 = 0x7f00_0000_0000;
 /// Three functions of 64 bytes each, one after another.
 const SOURCE: &str = "
     .text
@@ -36,7 +36,7 @@ const SOURCE: &str = "
     .endr";
 
 /// An ELF file, and the offset in it of its first function.
-fn build(kind: &str) -> (Vec<u8>, u64) {
+pub fn build(kind: &str) -> (Vec<u8>, u64) {
     let folder = TempDir::new().unwrap();
     fs::write(folder.path().join("code.s"), format!("{SOURCE}\n")).unwrap();
     let mut gcc = Command::new("gcc");
@@ -59,7 +59,7 @@ fn read_beside(writer: &Writer, path: &str, contents: &[u8]) -> Reading {
 }
 
 /// Maps the library so that its first function lies at [`LOADED_AT`].
-fn with_library(offset: u64, build_id: &[u8]) -> Writer {
+pub fn with_library(offset: u64, build_id: &[u8]) -> Writer {
     let mut writer = Writer::new(&["e"]);
     let head = [pair(10, 10), LOADED_AT, 0x1000, offset];
     writer.timed(abi::PERF_RECORD_MMAP, USER, &head, &text("/opt/code.so"));
@@ -111,7 +111,7 @@ fn calls_come_from_the_branch_stack_with_lbr_call_graphs() {
     assert_eq!(read_beside(&writer, "opt/code.so", &library).functions(), ["_text inner outer"]);
 }
 
-fn with_kernel() -> Writer {
+pub fn with_kernel() -> Writer {
     let mut writer = Writer::new(&["e"]);
     writer.build_id(KERNEL, "[kernel.kallsyms]", &BUILD);
     writer.map_kernel(KERNEL_START, "[kernel.kallsyms]_text").sample(10, KERNEL_START + 70);

@@ -9,6 +9,7 @@ macro_rules! topics {
 }
 
 mod agent;
+mod annotate;
 mod branches;
 mod core_types;
 mod counting;
@@ -32,4 +33,4 @@ mod stat;
 mod symbols;
 mod tui;
 
-topics!(counting events processes files symbols naming stacks kernel output recording agent flamegraph diff errors privileges tui core_types hybrid branches loads stat like_perf machine);
+topics!(counting events processes files symbols naming stacks kernel output recording annotate agent flamegraph diff errors privileges tui core_types hybrid branches loads stat like_perf machine);

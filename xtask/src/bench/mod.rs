@@ -1,5 +1,6 @@
 //! Measures rperf and its peers from outside, each in turn on the same work in one cgroup.
 
+mod annotate;
 mod arena;
 mod bpf;
 mod branches;
@@ -30,7 +31,7 @@ use crate::{run, tools};
 #[derive(clap::Args)]
 pub struct Options {
     /// The scenarios to run [default: all]
-    #[arg(value_name = "SCENARIO", value_parser = PossibleValuesParser::new(SCENARIOS.iter().map(|scenario| scenario.name).chain([stat::NAME, recording::NAME, soak::NAME, branches::NAME])))]
+    #[arg(value_name = "SCENARIO", value_parser = PossibleValuesParser::new(SCENARIOS.iter().map(|scenario| scenario.name).chain([annotate::NAME, stat::NAME, recording::NAME, soak::NAME, branches::NAME])))]
     scenarios: Vec<String>,
     /// How long each tool runs
     #[arg(long, default_value_t = 60, value_parser = value_parser!(u64).range(3..=86_400))]
@@ -104,6 +105,9 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
                 branches::NAME
             ),
         }
+    }
+    if is_chosen(annotate::NAME.to_owned()) {
+        print!("{}", annotate::run(shell, &rperf)?);
     }
     if is_chosen(stat::NAME.to_owned()) {
         let perf = versions[Program::Perf as usize].as_ref().map(|_| command(Program::Perf));

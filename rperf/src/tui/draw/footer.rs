@@ -7,20 +7,18 @@ use ratatui::text::{Line, Span};
 use crate::output::names::printable;
 use crate::profile::Profile;
 use crate::tui::app::{App, Mode};
-use crate::tui::bindings::BINDINGS;
+use crate::tui::bindings;
 use crate::tui::flame::FlameView;
 use crate::tui::theme;
 use crate::view::call_tree::ROOT;
 
 pub fn render(frame: &mut Frame, area: Rect, app: &App, profile: &Profile) {
     let mut line = Line::default();
+    let search = app.annotator.view().map_or(&app.search, |view| &view.search);
     if let Some(message) = &app.message {
         line.push_span(Span::styled(format!(" {}", printable(message)), theme::caution()));
-    } else if app.mode == Mode::Search || !app.search.is_empty() {
-        line.extend([
-            Span::styled(" /", theme::accent()),
-            printable(&app.search).into_owned().into(),
-        ]);
+    } else if app.mode == Mode::Search || !search.is_empty() {
+        line.extend([Span::styled(" /", theme::accent()), printable(search).into_owned().into()]);
         if app.mode == Mode::Search {
             frame.set_cursor_position((
                 area.x + (line.width() as u16).min(area.width.saturating_sub(1)),
@@ -39,8 +37,7 @@ pub fn render(frame: &mut Frame, area: Rect, app: &App, profile: &Profile) {
             "sort" | "tree" | "file" | "thread" | "full name" => app.flame.is_none(),
             _ => true,
         };
-        for (binding, hint) in BINDINGS
-            .iter()
+        for (binding, hint) in bindings::at(app.place())
             .filter_map(|binding| Some((binding, binding.hint.filter(|hint| applies(hint))?)))
         {
             let expands = app.flame.is_none() && app.options.shown_call_graph(profile).is_some();
@@ -60,6 +57,10 @@ pub fn render(frame: &mut Frame, area: Rect, app: &App, profile: &Profile) {
 }
 
 fn found(app: &App) -> String {
+    if let Some(view) = app.annotator.view() {
+        let next = if app.mode == Mode::Search { "" } else { "; n goes to the next" };
+        return format!("{} match{next}", view.matches.len());
+    }
     if let Some(FlameView { flame, .. }) = &app.flame {
         let matches = flame.outermost_matches(&app.search);
         let weight =

@@ -3,6 +3,7 @@
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
+use crate::annotate::by_origin;
 use crate::output::columns::Sheet;
 use crate::output::names::{clip, fit, printable};
 use crate::output::{summary, units};
@@ -14,7 +15,8 @@ use crate::view::{Filter, Table};
 pub fn lines(app: &App, profile: &Profile, width: usize) -> Vec<Line<'static>> {
     let mut lines = vec![run_line(app, width), event_line(app, profile)];
     let sheet = app.pane().map(|pane| Sheet { profile, options: &app.options, table: &pane.table });
-    if let Some(share) = sheet.and_then(|sheet| sheet.filtered()) {
+    let is_narrowed = app.annotator.view().is_none() || !by_origin(&app.options.filter).is_empty();
+    if let Some(share) = sheet.and_then(|sheet| sheet.filtered()).filter(|_| is_narrowed) {
         let share = format!("  ({share}; Esc goes back)");
         let words =
             fit(&describe(&app.options.filter), width.saturating_sub(share.len() + 7)).into_owned();
@@ -92,7 +94,7 @@ fn event_line(app: &App, profile: &Profile) -> Line<'static> {
         .filter(|_| app.pane().is_some_and(|pane| pane.table.whole_stacks.is_some()))
         .map(plain),
         calls::direction(&app.options, profile)
-            .filter(|_| app.flame.is_none())
+            .filter(|_| app.flame.is_none() && app.annotator.view().is_none())
             .map(|word| Span::styled(format!("Enter: {word}"), theme::FAINT)),
         (events.len() > 1).then(|| {
             Span::styled(

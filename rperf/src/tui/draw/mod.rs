@@ -1,6 +1,7 @@
 //! Draws the screen from the app's state: a file for each panel.
 
 pub mod branches;
+mod code;
 mod flame;
 mod footer;
 mod header;
@@ -35,12 +36,13 @@ pub fn screen(frame: &mut Frame, app: &mut App, profile: &Profile) {
     }
 
     match &mut app.flame {
+        _ if app.annotator.view().is_some() => code::render(frame, body, app, profile),
         Some(view) => flame::render(frame, body, view, profile, app.event, &app.search),
         None => tables(frame, body, app, profile),
     }
     footer::render(frame, bottom, app, profile);
     match app.mode {
-        Mode::Help(scroll) => app.mode = Mode::Help(popup::help(frame, scroll)),
+        Mode::Help(scroll) => app.mode = Mode::Help(popup::help(frame, app.place(), scroll)),
         Mode::Details(scroll) => {
             app.mode = Mode::Details(popup::details(frame, app, profile, scroll))
         }

@@ -10,7 +10,7 @@ use crate::output::columns::label;
 use crate::output::names::printable;
 use crate::profile::Profile;
 use crate::tui::app::App;
-use crate::tui::bindings::{BINDINGS, Binding};
+use crate::tui::bindings::{self, Binding, Place};
 use crate::tui::pane::Pane;
 use crate::tui::theme;
 use crate::view::keys;
@@ -34,11 +34,25 @@ fn show(frame: &mut Frame, title: &str, hint: &str, text: Text, scroll: u16) -> 
     scroll
 }
 
-pub fn help(frame: &mut Frame, scroll: u16) -> u16 {
+/// Breaks at spaces, and inside words that are longer than a line.
+pub fn wrapped(text: &str, width: usize) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for word in text.split(' ') {
+        let letters: Vec<char> = word.chars().collect();
+        match lines.last_mut().filter(|line| line.chars().count() + letters.len() < width) {
+            Some(line) => line.extend([" ", word]),
+            None => lines.extend(letters.chunks(width.max(1)).map(String::from_iter)),
+        }
+    }
+    lines
+}
+
+pub fn help(frame: &mut Frame, place: Place, scroll: u16) -> u16 {
+    let bindings: Vec<&Binding> = bindings::at(place).collect();
     let columns = if frame.area().width >= 80 { 2 } else { 1 };
-    let rows = BINDINGS.len().div_ceil(columns);
+    let rows = bindings.len().div_ceil(columns);
     let mut lines = vec![Line::default(); rows];
-    for column in BINDINGS.chunks(rows) {
+    for column in bindings.chunks(rows) {
         let widest = |text: fn(&Binding) -> &str| {
             column.iter().map(|binding| text(binding).chars().count()).max().unwrap_or(0)
         };
@@ -72,7 +86,9 @@ pub fn sort_menu(frame: &mut Frame, app: &App, profile: &Profile, cursor: usize)
 
 pub fn details(frame: &mut Frame, app: &App, profile: &Profile, scroll: u16) -> u16 {
     let mut facts = Vec::new();
-    if let Some(row) = app.pane().and_then(Pane::selected) {
+    if let Some((view, page)) = app.annotator.view().zip(app.page(profile)) {
+        facts = super::code::facts(page, view.cursor);
+    } else if let Some(row) = app.pane().and_then(Pane::selected) {
         let shown_keys = &app.options.keys[..=row.depth()];
         facts.extend(shown_keys.iter().map(|key| (key.header, label(key.of_row(profile, row)))));
         if shown_keys.contains(&&keys::SYMBOL) || shown_keys.contains(&&keys::DSO) {
@@ -87,7 +103,7 @@ pub fn details(frame: &mut Frame, app: &App, profile: &Profile, scroll: u16) -> 
     let mut text = Text::default();
     for (name, value) in facts.into_iter().filter(|(_, value)| !value.is_empty()) {
         text.push_line(Line::styled(name, theme::accent()));
-        text.extend(value.chars().collect::<Vec<_>>().chunks(width).map(String::from_iter));
+        text.extend(value.lines().flat_map(|line| wrapped(line, width)));
     }
     show(frame, "Row", "Esc closes", text, scroll)
 }

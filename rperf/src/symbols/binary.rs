@@ -1,0 +1,42 @@
+//! A file of code that is held open, so that it can be read whatever becomes of its path.
+
+use std::fmt;
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, Weak};
+
+use super::Elf;
+
+#[derive(Clone)]
+pub struct Binary {
+    pub(super) code: Arc<Elf>,
+    pub(super) debug_file: Option<Arc<Elf>>,
+    pub(super) opener: Weak<()>,
+}
+
+impl Binary {
+    /// Whether the source that opened the file still has it open too.
+    pub fn is_in_use(&self) -> bool {
+        self.opener.strong_count() > 0
+    }
+
+    /// That of the file of code, and then that of its debug file if it has one.
+    pub fn metadata(&self) -> impl Iterator<Item = Option<Metadata>> {
+        [&self.code].into_iter().chain(&self.debug_file).map(|elf| elf.contents.metadata())
+    }
+
+    pub fn is_same_file(&self, other: &Self) -> bool {
+        let inode = |binary: &Self| {
+            let contents = Some(&binary.code.contents).filter(|it| !it.is_overwritten())?;
+            contents.metadata().map(|file| (file.dev(), file.ino()))
+        };
+        Arc::ptr_eq(&self.code, &other.code)
+            || inode(self).is_some_and(|it| Some(it) == inode(other))
+    }
+}
+
+impl fmt::Debug for Binary {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "binary of build {}", self.code.build_id)
+    }
+}
