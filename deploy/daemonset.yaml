@@ -1,4 +1,5 @@
-# Needs an image that has rperf on its PATH, and a token:
+# Needs an image that has rperf on its PATH, for which the static binary alone is enough; a namespace
+# whose Pod Security level is `privileged`; and a token:
 #   kubectl create secret generic rperf-agent --from-literal=token="$(openssl rand -hex 32)"
 apiVersion: apps/v1
 kind: DaemonSet

@@ -5,18 +5,19 @@ use xshell::{Shell, cmd};
 
 use crate::{ebpf, tools};
 
-const PYTHON_TOOLS: &[&str] = &["ruff==0.17.8", "mypy==2.5.0"];
+const PYTHON_TOOLS: &[&str] = &["ruff==0.17.8", "mypy==2.5.0", "kubernetes-validate==1.37.0"];
 const NODE_TOOLS: &[&str] = &["@biomejs/biome@2.6.12", "typescript@7.1.2", "@types/node@20.19.43"];
 
 type Linter = fn(&Shell, &[String]) -> Result<()>;
 
 /// Each linter, and the files that it gets.
-const LINTERS: [(&[&str], Linter); 5] = [
+const LINTERS: [(&[&str], Linter); 6] = [
     (&["*.py"], python),
     (&["*.js", "*.mjs"], javascript),
     (&["*.css"], biome),
     (&["*.c", "*.cc", "*.cpp"], c),
     (&["*.sh", ".ci/run"], shell_scripts),
+    (&["deploy/daemonset.yaml"], kubernetes),
 ];
 
 pub fn run(shell: &Shell) -> Result<()> {
@@ -71,4 +72,10 @@ fn c(shell: &Shell, files: &[String]) -> Result<()> {
 fn shell_scripts(shell: &Shell, files: &[String]) -> Result<()> {
     tools::install_packages(shell, &["shellcheck"])?;
     Ok(cmd!(shell, "shellcheck {files...}").run()?)
+}
+
+/// Against the API's schemas, which the package holds.
+fn kubernetes(shell: &Shell, files: &[String]) -> Result<()> {
+    let bin = tools::python_packages(shell, PYTHON_TOOLS)?.join("bin");
+    Ok(cmd!(shell, "{bin}/kubernetes-validate --strict {files...}").run()?)
 }
