@@ -23,6 +23,7 @@ use self::governor::Governor;
 pub use self::listener::Address;
 use self::listener::Listener;
 use self::metrics::{Fault, Metrics};
+pub use self::routes::bare_token;
 use self::writer::Writer;
 use crate::collect::{Collector, Plan};
 use crate::machine::Rate;

@@ -75,7 +75,7 @@ async fn guard(
 }
 
 fn refusal(shared: &Shared, headers: &HeaderMap) -> Option<Response> {
-    let value = |name| headers.get(name).and_then(|value| value.to_str().ok());
+    let value = |name| headers.get(name).and_then(|value| str::from_utf8(value.as_bytes()).ok());
     match &shared.token {
         Some(token) if !value(header::AUTHORIZATION).is_some_and(|given| bears(given, token)) => {
             let refusal = Refusal(StatusCode::UNAUTHORIZED, "send the bearer token".to_owned());
@@ -90,10 +90,15 @@ fn refusal(shared: &Shared, headers: &HeaderMap) -> Option<Response> {
     }
 }
 
+/// Without the byte-order mark of some editors, which a scraper that reads the same file sends too.
+pub fn bare_token(text: &str) -> &str {
+    text.trim().trim_start_matches('\u{feff}')
+}
+
 fn bears(authorization: &str, token: &str) -> bool {
     authorization.split_once(' ').is_some_and(|(scheme, given)| {
         scheme.eq_ignore_ascii_case("bearer")
-            && given.trim().as_bytes().ct_eq(token.as_bytes()).into()
+            && bare_token(given).as_bytes().ct_eq(token.as_bytes()).into()
     })
 }
 

@@ -113,16 +113,17 @@ impl Args {
 }
 
 fn read_token(path: &Path) -> Result<String> {
-    let mut text = String::new();
+    let mut text = Vec::new();
     std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_TOKEN_BYTES + 1).read_to_string(&mut text))
+        .and_then(|file| file.take(MAX_TOKEN_BYTES + 1).read_to_end(&mut text))
         .with_context(|| format!("cannot read the token in {}", path.display()))?;
-    let token = text.trim();
+    let token = String::from_utf8_lossy(&text);
+    let token = crate::agent::bare_token(&token);
     ensure!(
         !token.is_empty()
             && text.len() as u64 <= MAX_TOKEN_BYTES
             && token.bytes().all(|byte| byte.is_ascii_graphic()),
-        "{} must hold one word of ASCII; make one with `openssl rand -hex 32`",
+        "{} must hold one word of ASCII, and not as UTF-16; make one with `openssl rand -hex 32`",
         path.display()
     );
     Ok(token.to_owned())

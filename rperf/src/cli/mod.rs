@@ -73,7 +73,12 @@ pub fn main() -> ExitCode {
         Ok(code) => ExitCode::from(code),
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            warn(&format!("{error:#}"));
+            let complaint = format!("{error:#}");
+            let arguments: std::ffi::OsString = std::env::args_os().skip(1).collect();
+            match parse::look_alike(&complaint, &arguments.to_string_lossy()) {
+                Some(hint) => warn(&format!("{complaint}; {hint}")),
+                None => warn(&complaint),
+            }
             ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
         }
     }

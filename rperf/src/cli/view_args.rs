@@ -74,12 +74,13 @@ fn sort_help() -> String {
 impl ViewArgs {
     /// The sort keys as they were named.
     fn named_keys(&self) -> Result<Vec<Key>> {
-        let names = self.sort.iter().flat_map(|list| list.split([',', ' ', '+']));
+        let names = self
+            .sort
+            .iter()
+            .flat_map(|list| list.split([',', '+']))
+            .flat_map(str::split_whitespace);
         // Rows are always ranked by overhead.
-        names
-            .filter(|name| !name.is_empty() && !name.eq_ignore_ascii_case("overhead"))
-            .map(keys::parse)
-            .collect()
+        names.filter(|name| !name.eq_ignore_ascii_case("overhead")).map(keys::parse).collect()
     }
 
     /// The unit that the sort keys call for, if they call for one.

@@ -179,7 +179,7 @@ fn unsafe_settings_are_refused() {
 
 fn requests_are_guarded_and_bounded() {
     let scratch = Scratch::new();
-    fs::write(scratch.path("token"), "secret\n").unwrap();
+    fs::write(scratch.path("token"), "\u{feff}secret\r\n").unwrap();
     let agent = Agent::start(&format!("--listen 0 --token-file {}", scratch.path("token")));
     let (address, bearer) = (agent.address(), "Authorization: Bearer secret\r\n");
     let _silent = TcpStream::connect(&address).unwrap();
@@ -188,6 +188,7 @@ fn requests_are_guarded_and_bounded() {
         ("/metrics", "", "401"),
         ("/debug/pprof/profile", "Authorization: Bearer secre\r\n", "401"),
         ("/metrics", bearer, "200"),
+        ("/metrics", "Authorization: Bearer \u{feff}secret\r\n", "200"),
         ("/debug/pprof/profile?seconds=301", bearer, "400"),
         ("/debug/pprof/heap", bearer, "404"),
         ("/healthz", &format!("Long: {}\r\n", "x".repeat(20_000)), "431"),

@@ -11,6 +11,7 @@ crate::tests! {
     a_bad_core_type_is_wrong_usage,
     bad_numbers_are_wrong_usage,
     a_perf_flag_that_rperf_lacks_is_refused_by_name,
+    characters_pasted_from_a_web_page_are_pointed_out,
     a_dead_pid_is_a_failure [Root],
     a_missing_command_is_a_failure [Root],
     a_missing_cgroup_is_named [Root],
@@ -51,6 +52,13 @@ fn bad_numbers_are_wrong_usage() {
         let output = top_with(flags);
         assert!(output.status == Some(2) && !output.stderr.is_empty(), "{output}");
     }
+}
+
+fn characters_pasted_from_a_web_page_are_pointed_out() {
+    rperf("report \u{2014}stdio").assert_refusal(1, &["dash (U+2014)", "type - or --"]);
+    top_with("-C 0\u{2013}1").assert_refusal(2, &["dash (U+2013)"]);
+    top_with("-s \u{201c}dso\u{201d}").assert_refusal(2, &["quote (U+201C)"]);
+    rperf("report -s dso,\u{a0}sym\r\n /nowhere").assert_refusal(1, &["/nowhere"]);
 }
 
 fn a_perf_flag_that_rperf_lacks_is_refused_by_name() {
