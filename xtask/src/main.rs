@@ -1,6 +1,7 @@
 //! Developer chores. CI calls the same verbs.
 
 mod bench;
+mod dist;
 mod ebpf;
 mod lint;
 mod run;
@@ -25,6 +26,8 @@ enum Chore {
     Lint,
     /// Measure rperf's cost beside perf's and bpftrace's
     Bench(bench::Options),
+    /// Build a static binary, a .deb, man pages and shell completions
+    Dist(dist::Options),
     /// Regenerate the committed BPF object
     BuildEbpf,
     /// Run the end-to-end tests in QEMU guests
@@ -39,6 +42,7 @@ fn main() -> Result<()> {
         Chore::Test => test::run(&shell),
         Chore::Lint => lint::run(&shell),
         Chore::Bench(options) => bench::run(&shell, &options),
+        Chore::Dist(options) => dist::run(&shell, &options),
         Chore::BuildEbpf => ebpf::build(&shell),
         Chore::Vm(options) => vm::run(&shell, &options),
     }

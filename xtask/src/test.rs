@@ -3,7 +3,7 @@
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::{lint, target_dir, tools, vm};
+use crate::{dist, lint, tools, vm};
 
 /// What the end-to-end tests build their workloads with, and run them in.
 const PACKAGES: &[&str] = &[
@@ -27,7 +27,7 @@ pub fn run(shell: &Shell) -> Result<()> {
     lint::run(shell)?;
     test_workspace(shell)?;
     vm::run(shell, &vm::Options::default())?;
-    build_packages(shell)
+    dist::check(shell)
 }
 
 fn test_workspace(shell: &Shell) -> Result<()> {
@@ -45,22 +45,4 @@ fn test_workspace(shell: &Shell) -> Result<()> {
         test = test.arg("--config").arg(format!("target.'cfg(unix)'.runner = {runner}"));
     }
     Ok(test.run()?)
-}
-
-/// Builds the crates as a registry would serve them, which finds any file left out of them.
-fn build_packages(shell: &Shell) -> Result<()> {
-    // cargo's own check goes on using the first rperf-common that it saw of each version.
-    cmd!(shell, "cargo package --locked --allow-dirty --no-verify -p rperf-common -p rperf")
-        .run()?;
-    let _inside = shell.push_dir(target_dir().join("package"));
-    let [common, rperf] =
-        ["rperf-common", "rperf"].map(|name| format!("{name}-{}", env!("CARGO_PKG_VERSION")));
-    for package in [&common, &rperf] {
-        shell.remove_path(package)?;
-        cmd!(shell, "tar --extract --touch --file {package}.crate").run()?;
-    }
-    let patch = format!("patch.crates-io.rperf-common.path = '{common}'");
-    Ok(cmd!(shell, "cargo run --manifest-path {rperf}/Cargo.toml --target-dir build")
-        .args(["--config", &patch, "--config", "profile.dev.debug = false", "--", "--version"])
-        .run()?)
 }

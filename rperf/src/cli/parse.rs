@@ -1,5 +1,6 @@
 //! Values of flags, in the forms in which people type them.
 
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -76,13 +77,17 @@ pub fn ids(text: &str) -> Result<Vec<u32>> {
     Ok(ids)
 }
 
+/// A uid, or a login name. `id` looks that up, as a static binary cannot load the modules through
+/// which libc reaches LDAP or systemd's users.
 pub fn user(text: &str) -> Result<u32> {
-    let by_name = || uzers::get_user_by_name(text.trim()).map(|user| user.uid());
-    text.trim()
-        .parse()
-        .ok()
-        .or_else(by_name)
-        .context("there is no such user; give a login name or a uid")
+    let text = text.trim();
+    text.parse().or_else(|_| {
+        let answer = Command::new("id").args(["-u", "--", text]).output();
+        let answer = answer.context("`id` cannot be run to look the name up; give a uid")?;
+        let uid = String::from_utf8_lossy(&answer.stdout).trim().parse().ok();
+        uid.filter(|_| !text.is_empty())
+            .context("there is no such user; give a login name or a uid")
+    })
 }
 
 /// Names a character of the arguments that a complaint quotes, if it is one that web pages and word
@@ -123,6 +128,8 @@ mod tests {
         assert_eq!((count("4 k").unwrap(), percentage("5 %").unwrap()), (4000, 5.0));
         assert_eq!(items(&["a\r\nb c\n".to_owned()]).collect::<Vec<_>>(), ["a", "b c"]);
         assert_eq!(ids("1, 2\n3 ").unwrap(), [1, 2, 3]);
+        assert_eq!([" root ", "1234"].map(|text| user(text).unwrap()), [0, 1234]);
+        assert!(["", "--help", "no one"].iter().all(|text| user(text).is_err()));
         let lists = ["main, f(int, int),".to_owned(), "g<a, b>".to_owned()];
         assert_eq!(items(&lists).collect::<Vec<_>>(), ["main", "f(int, int)", "g<a, b>"]);
     }

@@ -27,7 +27,7 @@ impl Store {
         }
         let own = std::env::var_os("PERF_BUILDID_DIR")
             .map(PathBuf::from)
-            .or_else(|| Some(std::env::home_dir()?.join(".debug")));
+            .or_else(|| Some(Path::new(&std::env::var_os("HOME")?).join(".debug")));
         let caches = symfs.map(|folder| folder.join(".debug")).into_iter().chain(own).collect();
         Ok(Self { symfs: symfs.map(Path::to_owned), caches, written })
     }
