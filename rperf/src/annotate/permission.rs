@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{FileType, Mode, OFlags, Stat};
 
 use crate::symbols::open_regular;
+use crate::sys::users;
 
 const READ: u32 = 0o4;
 const SEARCH: u32 = 0o1;
@@ -22,9 +23,8 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(uid: Option<u32>) -> Self {
-        let user = uid.filter(|&uid| uid != 0).and_then(uzers::get_user_by_uid);
-        let groups = user.and_then(|user| user.groups()).unwrap_or_default();
-        Self { uid, groups: groups.iter().map(uzers::Group::gid).collect() }
+        let groups = uid.filter(|&uid| uid != 0).and_then(|uid| users::groups_of(uid).ok());
+        Self { uid, groups: groups.unwrap_or_default() }
     }
 
     /// An access list may deny what the mode grants, to all but the owner.

@@ -1,9 +1,10 @@
 //! Values of flags, in the forms in which people type them.
 
-use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+
+use crate::sys::users;
 
 /// `90`, `1.5s` or `10m`.
 pub fn duration(text: &str) -> Result<Duration> {
@@ -77,14 +78,12 @@ pub fn ids(text: &str) -> Result<Vec<u32>> {
     Ok(ids)
 }
 
-/// A uid, or a login name. `id` looks that up, as a static binary cannot load the modules through
-/// which libc reaches LDAP or systemd's users.
+/// A uid, or a login name.
 pub fn user(text: &str) -> Result<u32> {
     let text = text.trim();
     text.parse().or_else(|_| {
-        let answer = Command::new("id").args(["-u", "--", text]).output();
-        let answer = answer.context("`id` cannot be run to look the name up; give a uid")?;
-        let uid = String::from_utf8_lossy(&answer.stdout).trim().parse().ok();
+        let uid =
+            users::uid_of(text).context("`id` cannot be run to look the name up; give a uid")?;
         uid.filter(|_| !text.is_empty())
             .context("there is no such user; give a login name or a uid")
     })

@@ -6,6 +6,7 @@ pub mod perf;
 pub mod perf_ring;
 pub mod process;
 pub mod regions;
+pub mod users;
 
 use std::os::fd::OwnedFd;
 
