@@ -33,11 +33,15 @@ impl Collector {
         let cutoff = process::now();
         let attached = self.follow_processes(cutoff);
         let is_sweep_due = cutoff > self.swept_at + SWEEP_INTERVAL;
-        let is_naming_due = is_sweep_due || cutoff > self.named_at + NAMING_INTERVAL;
+        let is_wanted = std::mem::take(&mut self.is_wanted);
+        let is_naming_due = is_wanted || is_sweep_due || cutoff > self.named_at + NAMING_INTERVAL;
         if is_naming_due {
             self.reader.locator.tracker.files.jits.follow();
         }
         let drained = self.read_halves(profile);
+        if is_wanted || self.reader.backlog.is_due(cutoff) {
+            self.reader.backlog.empty_into(profile, self.reader.locator.precision, cutoff);
+        }
         if is_naming_due {
             self.resolver.gather(profile);
             self.named_at = cutoff;

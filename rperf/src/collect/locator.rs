@@ -18,6 +18,11 @@ impl Thread {
     pub fn new(seen: Sighting) -> Self {
         Self { seen, space: None }
     }
+
+    /// Whether one address can have held different code for different samples of the thread.
+    pub fn has_replaced_code(&self) -> bool {
+        self.space.as_ref().is_some_and(|(space, _)| space.has_replaced_since(self.seen.span.first))
+    }
 }
 
 pub struct Locator {
@@ -70,6 +75,21 @@ impl Locator {
         Some((mapping, self.tracker.files.code(mapping, *holder)))
     }
 
+    /// The code at an address, the offset in it, and for how many bytes it goes on.
+    #[inline]
+    pub fn code_at<'a>(
+        &'a mut self,
+        thread: &'a mut Thread,
+        address: u64,
+    ) -> Option<(&'a Rc<Code>, u64, u64)> {
+        if is_kernel(address) {
+            self.has_kernel_samples = true;
+            return Some((&self.kernel, address, u64::MAX));
+        }
+        let (mapping, code) = self.mapping(thread, address)?;
+        Some((code, mapping.offset_of(address), mapping.end - address))
+    }
+
     /// `None` if no code is known to have been there.
     #[inline]
     pub fn locate(
@@ -78,12 +98,9 @@ impl Locator {
         address: u64,
         profile: &mut Profile,
     ) -> Option<Id<Location>> {
-        if is_kernel(address) {
-            self.has_kernel_samples = true;
-            return Some(self.kernel.locate(address, self.precision, profile));
-        }
-        let (mapping, code) = self.mapping(thread, address)?;
-        Some(code.locate(mapping.offset_of(address), self.precision, profile))
+        let precision = self.precision;
+        self.code_at(thread, address)
+            .map(|(code, offset, _)| code.locate(offset, precision, profile))
     }
 
     pub fn locate_or_unknown(
@@ -110,8 +127,8 @@ impl Locator {
         mut found: impl FnMut(Id<Location>, Count, &mut Profile),
     ) {
         let (location, span) = (self.locate_or_unknown(thread, address, profile), thread.seen.span);
-        let changed = thread.space.as_ref().filter(|(space, _)| space.changed_at() > span.first);
-        if let Some((space, holder)) = changed {
+        if let Some((space, holder)) = thread.space.as_ref().filter(|_| thread.has_replaced_code())
+        {
             let mut mappings = space.find_during(address, span);
             let whole: u64 = mappings.iter().map(|(_, time)| time).sum();
             mappings.sort_by_key(|(_, time)| *time);

@@ -1,6 +1,7 @@
 //! The live source: perf events, their BPF programs, and the drain that fills a [`Profile`].
 
 mod attach;
+mod backlog;
 mod branch_filter;
 mod btf;
 pub mod cgroups;
@@ -82,6 +83,8 @@ pub struct Collector {
     swept_at: u64,
     /// When maps and DWARF were last looked at.
     named_at: u64,
+    /// Whether the profile is about to be shown, so that the next drain must put nothing off.
+    is_wanted: bool,
     is_stopped: bool,
 }
 
@@ -170,6 +173,7 @@ impl Collector {
             drained_at,
             swept_at: drained_at,
             named_at: 0,
+            is_wanted: false,
             is_stopped: false,
         };
         let is_slow = |chosen: &choose::Chosen| matches!(chosen.rate, Rate::Frequency(..=100));
@@ -203,7 +207,7 @@ impl Collector {
             return Ok(());
         }
         let counted = self.events.counted();
-        self.named_at = 0;
+        self.is_wanted = true;
         self.drain(profile)?;
         let locator = &mut self.reader.locator;
         locator.tracker.files.jits.settle(locator.precision, profile);

@@ -1,9 +1,12 @@
 //! Reads one CPU's records into the profile.
 
+use std::rc::Rc;
+
 use rperf_common::context::{Identity, Presence};
 use rperf_common::fold_log::{ContextRef, Kind, Record, Records};
 use rperf_common::load::Load;
 
+use super::backlog::{Backlog, Hit, count_sorted};
 use super::cgroups::CgroupPaths;
 use super::extras::{DataMaps, Recorder};
 use super::locator::{Locator, Thread};
@@ -24,11 +27,14 @@ struct Context {
     /// `None` if its samples are duplicates.
     origin: Option<Id<Origin>>,
     thread: Thread,
+    /// Its samples without stacks, which are located together.
+    hits: Vec<Hit>,
 }
 
 pub struct Reader {
     pub locator: Locator,
     pub stacks: Option<Stacks>,
+    pub backlog: Backlog,
     cgroups: CgroupPaths,
     detail: Detail,
     pub records: u64,
@@ -37,7 +43,15 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(locator: Locator, stacks: Option<Stacks>, detail: Detail) -> Self {
-        Self { locator, stacks, cgroups: CgroupPaths::default(), detail, records: 0, duplicates: 0 }
+        Self {
+            locator,
+            stacks,
+            backlog: Backlog::default(),
+            cgroups: CgroupPaths::default(),
+            detail,
+            records: 0,
+            duplicates: 0,
+        }
     }
 
     pub fn read(
@@ -65,7 +79,9 @@ impl Reader {
             let Ok(index) = contexts.binary_search_by_key(&at.0, |context| context.at.0) else {
                 continue;
             };
-            let Context { origin: Some(origin), ref mut thread, .. } = contexts[index] else {
+            let Context { origin: Some(origin), ref mut thread, ref mut hits, .. } =
+                contexts[index]
+            else {
                 let is_part = matches!(
                     record,
                     Record::Samples { kind: Kind::Branch | Kind::BranchCounts, .. }
@@ -73,22 +89,21 @@ impl Reader {
                 self.duplicates += if is_part { 0 } else { samples };
                 continue;
             };
-            let (address, period, callers) = match (record, &mut self.stacks) {
+            match (record, &mut self.stacks) {
                 (
                     Record::Samples {
                         kind: Kind::Address, key: &[address], values: &[period], ..
                     },
                     _,
-                ) => (address, period, Callers::NONE),
+                ) => hits.push(Hit { at: address, count: Count { samples, period } }),
                 (Record::Stack { stack, .. }, Some(stacks)) if !stack.addresses.is_empty() => {
                     if last_with_stack.replace(at) != Some(at) {
                         stacks.switch_thread();
                     }
-                    (
-                        stack.addresses[0],
-                        stack.period,
-                        stacks.callers(stack, thread, &mut self.locator, profile),
-                    )
+                    let callers = stacks.callers(stack, thread, &mut self.locator, profile);
+                    let count = Count { samples, period: stack.period };
+                    let hit = Hit { at: stack.addresses[0], count };
+                    self.count_one(thread, hit, origin, callers, profile);
                 }
                 (Record::Samples { kind, key, values, .. }, _) => {
                     let mut recorder =
@@ -107,26 +122,63 @@ impl Reader {
                         ) => {
                             let load = Load { code_address, source, weights, data_address };
                             recorder.load(load, Count { samples, period }, data_maps.as_mut());
+                            // An access is a plain sample too.
+                            let count = Count { samples, period: values[0] };
+                            hits.push(Hit { at: code_address, count });
                         }
                         _ => {}
                     }
-                    // An access is a plain sample too.
-                    let (Kind::Load, [address, ..], [period, _]) = (kind, key, values) else {
-                        continue;
-                    };
-                    (*address, *period, Callers::NONE)
                 }
-                _ => continue,
+                _ => {}
+            }
+        }
+        contexts.into_iter().for_each(|context| self.place_hits(context, profile));
+    }
+
+    fn count_one(
+        &mut self,
+        thread: &mut Thread,
+        hit: Hit,
+        origin: Id<Origin>,
+        callers: Callers,
+        profile: &mut Profile,
+    ) {
+        self.locator.share_out(thread, hit.at, hit.count, profile, |location, count, profile| {
+            profile.add(Sample { origin, location, callers, extra: Extra::NONE }, count);
+        });
+    }
+
+    /// Finds the files that a thread's samples fell in, while those can still be opened.
+    fn place_hits(&mut self, context: Context, profile: &mut Profile) {
+        let Context { origin: Some(origin), mut thread, mut hits, .. } = context else { return };
+        hits.sort_unstable_by_key(|hit| hit.at);
+        let (mut rest, mut enrolled, precision) = (&mut hits[..], None, self.locator.precision);
+        while let Some(&Hit { at: address, count }) = rest.first() {
+            let found = self.locator.code_at(&mut thread, address);
+            let found = found.map(|(code, offset, bytes)| (Rc::clone(code), offset, bytes));
+            let Some((code, offset, bytes)) = found.filter(|_| !thread.has_replaced_code()) else {
+                self.count_one(
+                    &mut thread,
+                    Hit { at: address, count },
+                    origin,
+                    Callers::NONE,
+                    profile,
+                );
+                rest = &mut rest[1..];
+                continue;
             };
-            self.locator.share_out(
-                thread,
-                address,
-                Count { samples, period },
-                profile,
-                |location, count, profile| {
-                    profile.add(Sample { origin, location, callers, extra: Extra::NONE }, count);
-                },
-            );
+            // A damaged mapping's offsets could wrap around.
+            let bytes = bytes.min(u64::MAX - offset).max(1);
+            let same;
+            (same, rest) = rest.split_at_mut(rest.partition_point(|hit| hit.at - address < bytes));
+            same.iter_mut().for_each(|hit| hit.at = offset + (hit.at - address));
+            if code.is_generated() {
+                // A JIT may soon put other code at these addresses.
+                count_sorted(same, &code, origin, precision, profile);
+            } else {
+                let origin = *enrolled.get_or_insert_with(|| self.backlog.enrol(origin, profile));
+                self.backlog.add(origin, &code, same);
+            }
         }
     }
 
@@ -166,6 +218,7 @@ impl Reader {
             comm: profile.name(&comm),
             cgroup: profile.name(cgroup),
         };
-        Context { at, origin: Some(profile.origins.intern(origin)), thread: Thread::new(seen) }
+        let origin = Some(profile.origins.intern(origin));
+        Context { at, origin, thread: Thread::new(seen), hits: Vec::new() }
     }
 }

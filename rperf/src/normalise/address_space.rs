@@ -138,6 +138,12 @@ impl AddressSpace {
         self.changed_at
     }
 
+    /// Whether one mapping has taken the place of another after `time`.
+    #[inline]
+    pub fn has_replaced_since(&self, time: u64) -> bool {
+        self.changed_at > time && self.replaced.iter().any(|&(_, until)| until > time)
+    }
+
     pub fn map(&mut self, mut new: Mapping) {
         if new.start >= new.end {
             return;

@@ -1,6 +1,6 @@
 //! A body of code, and the way from an offset in it to a location of the profile.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{OnceCell, RefCell, RefMut};
 use std::path::Path;
 use std::rc::Rc;
 
@@ -10,7 +10,7 @@ use rperf_common::branch::BranchType;
 
 use super::instruction;
 use crate::profile::{Dso, Epoch, Function, Id, Location, Precision, Profile, UNKNOWN};
-use crate::symbols::{FileSymbols, JitMap, Symbols, Variables};
+use crate::symbols::{FileSymbols, JitMap, Symbol, Symbols, Variables};
 use crate::unwind::FileRules;
 
 pub const KERNEL: &str = "[kernel.kallsyms]";
@@ -45,17 +45,24 @@ impl CodeInfo {
         }
     }
 
-    pub(super) fn function(&self, name: &str, profile: &mut Profile) -> Id<Function> {
+    fn dso(&self, profile: &mut Profile) -> Id<Dso> {
         let dso = Dso {
             name: profile.name(&self.name),
             path: profile.name(&self.path),
             build_id: profile.name(&self.build_id),
             is_kernel: self.is_kernel,
         };
-        let function =
-            Function { dso: profile.dsos.intern(dso), name: profile.name(name), is_inlined: false };
-        profile.functions.intern(function)
+        profile.dsos.intern(dso)
     }
+
+    pub(super) fn function(&self, name: &str, profile: &mut Profile) -> Id<Function> {
+        function_in(self.dso(profile), name, profile)
+    }
+}
+
+fn function_in(dso: Id<Dso>, name: &str, profile: &mut Profile) -> Id<Function> {
+    let name = profile.name(name);
+    profile.functions.intern(Function { dso, name, is_inlined: false })
 }
 
 enum Names {
@@ -72,6 +79,20 @@ enum Names {
     },
 }
 
+/// The stretch of one function that begins at some offset.
+pub struct Run {
+    pub place: Place,
+    /// At least 1.
+    pub bytes: u64,
+}
+
+pub enum Place {
+    /// Stands for every byte of the run.
+    Whole(Id<Location>),
+    /// The run's first byte. Each further byte is a location of its own.
+    Instruction(Location),
+}
+
 #[derive(Clone, Copy)]
 struct Known {
     function: Id<Function>,
@@ -85,6 +106,8 @@ struct Known {
 #[derive(Default)]
 struct Cache {
     epoch: Option<Epoch>,
+    dso: Option<Id<Dso>>,
+    unknown: Option<Id<Function>>,
     ranges: Ranges<Known>,
     /// Recent offsets and their locations, for the call sites that stacks repeat.
     instructions: Vec<Option<(u64, Id<Location>)>>,
@@ -154,6 +177,10 @@ impl Code {
         }
     }
 
+    pub fn is_generated(&self) -> bool {
+        matches!(self.names, Names::Generated { .. })
+    }
+
     /// Unknown without the file.
     pub fn branch_type_at(&self, offset: u64) -> BranchType {
         let Some(file) = self.file() else { return BranchType::UNKNOWN };
@@ -172,59 +199,106 @@ impl Code {
 
     #[inline]
     pub fn locate(&self, offset: u64, precision: Precision, profile: &mut Profile) -> Id<Location> {
+        let cache = &mut *self.cache_for(profile);
+        if let Some(location) = cache.instruction(offset) {
+            return location;
+        }
+        match self.run_in(cache, offset, precision, profile).place {
+            Place::Whole(location) => location,
+            Place::Instruction(instruction) => {
+                let location = profile.locations.intern(instruction);
+                // Other code can come to lie at an address in memory.
+                if self.file().is_some() {
+                    cache.remember(offset, location);
+                }
+                location
+            }
+        }
+    }
+
+    /// For those who look up many offsets in rising order.
+    #[inline]
+    pub fn run_at(&self, offset: u64, precision: Precision, profile: &mut Profile) -> Run {
+        self.run_in(&mut self.cache_for(profile), offset, precision, profile)
+    }
+
+    #[inline]
+    fn cache_for(&self, profile: &Profile) -> RefMut<'_, Cache> {
         let mut cache = self.cache.borrow_mut();
         if cache.epoch != Some(profile.epoch()) {
             *cache = Cache { epoch: Some(profile.epoch()), ..Cache::default() };
         }
-        let keeps_instructions = self.file().is_some_and(|file| match precision {
-            Precision::Inlined => profile.layout.has_stacks && file.dwarf().is_some(),
-            _ => precision == Precision::Instruction,
-        });
-        if let Some(location) = cache.instruction(offset).filter(|_| keeps_instructions) {
-            return location;
-        }
-        let Range { start, value: known, .. } =
-            cache.ranges.get_or_insert_with(offset, || self.look_up(offset, precision, profile));
-        match (&self.names, precision) {
-            _ if keeps_instructions => {
-                let location =
-                    profile.locations.intern(Location { function: known.function, offset });
-                cache.remember(offset, location);
-                location
-            }
-            (Names::Generated { .. }, _) if known.is_transient => known.whole,
-            (Names::Memory(_) | Names::Generated { .. }, Precision::Instruction) => profile
-                .locations
-                .intern(Location { function: known.function, offset: offset - start }),
-            _ => known.whole,
-        }
+        cache
     }
 
-    #[cold]
-    fn look_up(&self, offset: u64, precision: Precision, profile: &mut Profile) -> Range<Known> {
+    #[inline]
+    fn run_in(
+        &self,
+        cache: &mut Cache,
+        offset: u64,
+        precision: Precision,
+        profile: &mut Profile,
+    ) -> Run {
+        let Range { start, end, value: Known { function, whole, is_transient } } =
+            cache.ranges.get(offset).unwrap_or_else(|| {
+                let range = self.look_up(offset, precision, cache, profile);
+                let is_mapless =
+                    matches!(&self.names, Names::Generated { map, .. } if map.is_empty());
+                // Such an address is a range of its own, which is no quicker to find than its location.
+                if is_mapless && range.value.is_transient {
+                    range
+                } else {
+                    cache.ranges.insert(offset, range)
+                }
+            });
+        let instruction = |offset| Place::Instruction(Location { function, offset });
+        let place = match (&self.names, precision) {
+            (Names::File(_), Precision::Instruction) => instruction(offset),
+            (Names::File(file), Precision::Inlined)
+                if profile.layout.has_stacks && file.dwarf().is_some() =>
+            {
+                instruction(offset)
+            }
+            (Names::Generated { .. }, _) if is_transient => Place::Whole(whole),
+            (Names::Memory(_) | Names::Generated { .. }, Precision::Instruction) => {
+                instruction(offset - start)
+            }
+            _ => Place::Whole(whole),
+        };
+        Run { place, bytes: end.saturating_sub(offset).max(1) }
+    }
+
+    fn look_up(
+        &self,
+        offset: u64,
+        precision: Precision,
+        cache: &mut Cache,
+        profile: &mut Profile,
+    ) -> Range<Known> {
         let symbols: Option<&dyn Symbols> = match &self.names {
             Names::File(file) if precision != Precision::File => Some(&**file),
             Names::Memory(symbols) => Some(&**symbols),
             Names::Generated { map, .. } if precision != Precision::File => Some(&**map),
             _ => None,
         };
+        let dso = *cache.dso.get_or_insert_with(|| self.info.dso(profile));
+        let mut unknown =
+            || *cache.unknown.get_or_insert_with(|| function_in(dso, UNKNOWN, profile));
         let (range, function, is_transient) =
             match symbols.map(|symbols| symbols.function_at(offset)) {
-                None => (0..u64::MAX, self.info.function(UNKNOWN, profile), false),
-                Some(None) => {
-                    (offset..offset.saturating_add(1), self.info.function(UNKNOWN, profile), true)
+                None => (0..u64::MAX, unknown(), false),
+                Some(None) => (offset..offset.saturating_add(1), unknown(), true),
+                Some(Some(Symbol { name, range, module: None })) => {
+                    (range, function_in(dso, &name, profile), false)
                 }
-                Some(Some(symbol)) => {
-                    let module = symbol.module.as_deref().map(CodeInfo::kernel);
-                    let function =
-                        module.as_ref().unwrap_or(&self.info).function(&symbol.name, profile);
-                    (symbol.range, function, module.is_some())
+                Some(Some(Symbol { name, range, module: Some(module) })) => {
+                    (range, CodeInfo::kernel(&module).function(&name, profile), true)
                 }
             };
         let offset = match &self.names {
             Names::File(file) => {
                 if let Some(dwarf) = file.dwarf().filter(|_| precision > Precision::Function) {
-                    profile.offer_dwarf(profile.functions[function].dso, dwarf);
+                    profile.offer_dwarf(dso, dwarf);
                 }
                 if precision == Precision::Instruction {
                     profile.offer_binary(profile.functions[function].dso, file.binary());

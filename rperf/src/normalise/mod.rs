@@ -10,8 +10,8 @@ mod ranges;
 mod resolver;
 
 pub use self::address_space::{AddressSpace, MappedFile, Mapping, Span};
-pub use self::caller_chain::{CallerChain, cut_mark};
-pub use self::code::{Code, CodeInfo, KERNEL};
+pub use self::caller_chain::CallerChain;
+pub use self::code::{Code, CodeInfo, KERNEL, Place, Run};
 pub use self::data::name_data;
 pub use self::instruction::arm64 as arm64_branch_type;
 pub use self::processes::{Image, Processes};

@@ -31,27 +31,28 @@ fn vec_of_none<T>(length: usize) -> Vec<Option<T>> {
 
 impl<T: Copy> Ranges<T> {
     #[inline]
-    pub fn get_or_insert_with(
-        &mut self,
-        offset: u64,
-        look_up: impl FnOnce() -> Range<T>,
-    ) -> Range<T> {
+    pub fn get(&mut self, offset: u64) -> Option<Range<T>> {
         let holds = |range: &Range<T>| (range.start..range.end).contains(&offset);
-        let slot = (offset / BYTES_PER_SLOT) as usize & (self.front.len() - 1);
-        if let Some(range) = self.front[slot].filter(holds) {
-            return range;
+        let slot = self.slot(offset);
+        self.front[slot].filter(holds).or_else(|| {
+            let range = *self.by_start.range(..=offset).next_back().filter(|(_, it)| holds(it))?.1;
+            Some(*self.front[slot].insert(range))
+        })
+    }
+
+    /// `offset` is the one that `range` was looked up for.
+    pub fn insert(&mut self, offset: u64, range: Range<T>) -> Range<T> {
+        self.by_start.insert(range.start, range);
+        if self.front.len() < MAX_SLOTS.min(4 * self.by_start.len()) {
+            self.front = vec_of_none(4 * self.front.len());
         }
-        let known =
-            self.by_start.range(..=offset).next_back().map(|(_, range)| *range).filter(holds);
-        let range = known.unwrap_or_else(look_up);
-        self.front[slot] = Some(range);
-        if known.is_none() {
-            self.by_start.insert(range.start, range);
-            if self.front.len() < MAX_SLOTS.min(4 * self.by_start.len()) {
-                self.front = vec_of_none(4 * self.front.len());
-            }
-        }
-        range
+        let slot = self.slot(offset);
+        *self.front[slot].insert(range)
+    }
+
+    #[inline]
+    fn slot(&self, offset: u64) -> usize {
+        (offset / BYTES_PER_SLOT) as usize & (self.front.len() - 1)
     }
 
     /// A power of two that grows with the number of ranges, up to a limit.

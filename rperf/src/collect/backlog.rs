@@ -1,0 +1,108 @@
+//! Samples without stacks whose file is known, and whose function has not been looked up yet.
+//!
+//! rperf wakes with cold caches, so a look-up costs several misses. Samples therefore wait until
+//! they are to be shown. In the order of their offsets, all those of one function then take one
+//! look-up together, also if they are from many drains and many processes.
+
+use std::rc::Rc;
+
+use foldhash::fast::RandomState;
+use indexmap::{IndexMap, IndexSet};
+
+use crate::normalise::{Code, Place, Run};
+use crate::profile::{Callers, Count, Extra, Id, Location, Origin, Precision, Profile, Sample};
+
+/// Beyond these, samples wait no longer: they take memory, and keep their files open.
+const MAX_HITS: usize = 32 * 1024;
+const MAX_NANOSECONDS: u64 = 5_000_000_000;
+
+/// The samples at one address or offset.
+#[derive(Clone, Copy)]
+pub struct Hit {
+    pub at: u64,
+    pub count: Count,
+}
+
+/// An origin with its names spelt out, as the profile may be compacted while its samples wait.
+#[derive(PartialEq, Eq, Hash)]
+struct Spelt {
+    origin: Origin,
+    comm: String,
+    cgroup: String,
+}
+
+#[derive(Default)]
+pub struct Backlog {
+    origins: IndexSet<Spelt, RandomState>,
+    /// By the index of the origin, and the code.
+    batches: IndexMap<(usize, *const Code), (Rc<Code>, Vec<Hit>), RandomState>,
+    hits: usize,
+    emptied_at: u64,
+}
+
+impl Backlog {
+    /// Gives what [`add`](Self::add) knows the origin by, until the backlog is next emptied.
+    pub fn enrol(&mut self, origin: Id<Origin>, profile: &Profile) -> usize {
+        let origin = profile.origins[origin];
+        let [comm, cgroup] = [origin.comm, origin.cgroup].map(|id| profile.names[id].raw().into());
+        self.origins.insert_full(Spelt { origin, comm, cgroup }).0
+    }
+
+    /// `hits` are at offsets in `code`.
+    pub fn add(&mut self, origin: usize, code: &Rc<Code>, hits: &[Hit]) {
+        self.hits += hits.len();
+        let batch = self.batches.entry((origin, Rc::as_ptr(code)));
+        batch.or_insert_with(|| (Rc::clone(code), Vec::new())).1.extend_from_slice(hits);
+    }
+
+    pub fn is_due(&self, now: u64) -> bool {
+        self.hits > MAX_HITS || now > self.emptied_at + MAX_NANOSECONDS
+    }
+
+    pub fn empty_into(&mut self, profile: &mut Profile, precision: Precision, now: u64) {
+        let intern = |Spelt { origin, comm, cgroup }| {
+            let (comm, cgroup) = (profile.name(&comm), profile.name(&cgroup));
+            profile.origins.intern(Origin { comm, cgroup, ..origin })
+        };
+        let origins: Vec<_> = self.origins.drain(..).map(intern).collect();
+        for ((origin, _), (code, mut hits)) in self.batches.drain(..) {
+            // This sort merges the runs that are in order already.
+            hits.sort_by_key(|hit| hit.at);
+            count_sorted(&hits, &code, origins[origin], precision, profile);
+        }
+        (self.hits, self.emptied_at) = (0, now);
+    }
+}
+
+/// Adds samples at rising offsets of `code` to the profile.
+pub fn count_sorted(
+    mut hits: &[Hit],
+    code: &Code,
+    origin: Id<Origin>,
+    precision: Precision,
+    profile: &mut Profile,
+) {
+    let total = |hits: &[Hit]| hits.iter().map(|hit| hit.count).sum::<Count>();
+    let (mut counts, mut instructions) = (Vec::new(), Vec::new());
+    while let [first, ..] = hits {
+        let Run { place, bytes } = code.run_at(first.at, precision, profile);
+        let same;
+        (same, hits) =
+            hits.split_at(hits.iter().take_while(|hit| hit.at - first.at < bytes).count());
+        match place {
+            Place::Whole(location) => counts.push((location, total(same))),
+            Place::Instruction(start) => {
+                instructions.extend(same.chunk_by(|a, b| a.at == b.at).map(|hits| {
+                    let offset = start.offset + (hits[0].at - first.at);
+                    (Location { offset, ..start }, total(hits))
+                }))
+            }
+        }
+    }
+    // In short loops of their own, the cache misses of several look-ups overlap.
+    counts
+        .extend(instructions.into_iter().map(|(at, count)| (profile.locations.intern(at), count)));
+    for (location, count) in counts {
+        profile.add(Sample { origin, location, callers: Callers::NONE, extra: Extra::NONE }, count);
+    }
+}
