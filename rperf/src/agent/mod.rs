@@ -36,6 +36,8 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(10);
 const FRESH: Duration = Duration::from_millis(250);
 /// The wall clock has stepped if it gains or loses this much within one slice.
 const CLOCK_STEP: Duration = Duration::from_secs(1);
+/// The names of gone programs are dropped when there are as many as this many intervals bring.
+const KEPT_INTERVALS: usize = 3;
 
 pub struct Settings {
     pub folder: Option<PathBuf>,
@@ -65,6 +67,8 @@ struct Agent {
     collector: Collector,
     /// What has been counted since the last cut.
     slice: Profile,
+    /// What the slice's tables grew to in the first interval after they were emptied.
+    size_of_one_interval: Option<usize>,
     cut_at: (Instant, SystemTime),
     /// The slices of the open interval.
     open: Profile,
@@ -99,6 +103,7 @@ pub async fn run(
     let mut agent = Agent {
         collector,
         slice,
+        size_of_one_interval: None,
         cut_at: (Instant::now(), SystemTime::now()),
         open: nothing(),
         orders: Vec::new(),
@@ -228,8 +233,12 @@ impl Agent {
     }
 
     fn close_interval(&mut self) {
-        // Left to itself, a profile forgets gone programs only once it has tens of thousands.
-        self.slice = self.slice.compacted();
+        // Left to itself, a profile forgets gone programs only once it has tens of thousands. Forgetting
+        // in every interval would mean looking every name up again.
+        let size = self.slice.code_size();
+        if size > KEPT_INTERVALS * *self.size_of_one_interval.get_or_insert(size) {
+            (self.slice, self.size_of_one_interval) = (self.slice.compacted(), None);
+        }
         let profile = std::mem::replace(&mut self.open, nothing());
         if let Some(writer) = self.writer.as_mut().filter(|_| !profile.duration.is_zero()) {
             writer.submit(with_one_rate(profile));

@@ -288,21 +288,20 @@ impl Profile {
         self.compact_if_grown();
     }
 
+    /// The number of entries that only [`compacted`](Self::compacted) lets go of.
+    pub fn code_size(&self) -> usize {
+        self.names.len() + self.locations.len() + self.origins.len() + self.extras.len()
+    }
+
     /// Keeps memory flat while processes come and go, at a constant cost for each entry.
     ///
     /// Stacks turn over far faster than code, and are dropped on their own: a new epoch makes the
     /// sources look every name up again.
     fn compact_if_grown(&mut self) {
         const SLACK: usize = 32 * 1024;
-        let code_size = |profile: &Self| {
-            profile.names.len()
-                + profile.locations.len()
-                + profile.origins.len()
-                + profile.extras.len()
-        };
-        if code_size(self) > 2 * self.compact_code_size + 2 * SLACK {
+        if self.code_size() > 2 * self.compact_code_size + 2 * SLACK {
             *self = self.compacted();
-            self.compact_code_size = code_size(self);
+            self.compact_code_size = self.code_size();
         } else if self.samples().len() == 0 || self.frames.len() > 2 * self.compact_frames + SLACK {
             self.drop_unused_frames();
         } else {

@@ -114,7 +114,8 @@ fn sigkill_leaves_whole_files_and_frees_the_folder() {
     let flags = format!("{FAULTS} --dir {} --interval 0.5", scratch.path(""));
     let agent = Agent::start(&flags);
     rperf(&format!("agent {flags} -G {}", agent.cgroup.name)).assert_refusal(1, &["another agent"]);
-    agent.work("faults=100").finish().success();
+    // A process that joins the cgroup brings no records of its mappings, so it must live to be asked.
+    agent.work("faults=100 spin=first:500").finish().success();
     agent.await_more_files();
     eventually(|| (faults(&scratch.path("")) == 100).then_some(()).ok_or("not written".to_owned()));
     agent.process.signal(Signal::KILL);
