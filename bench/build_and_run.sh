@@ -1,6 +1,6 @@
 #!/bin/sh
-# Builds nested.c and becomes it.
+# Builds the C file that it is given, and becomes the program.
 set -eu
-program=$(mktemp)
-gcc -O2 -fomit-frame-pointer -o "$program" "$(dirname "$0")/nested.c"
+program=$(mktemp -d)/${1%.c}
+gcc -O2 -fomit-frame-pointer -o "$program" "$1"
 exec "$program"

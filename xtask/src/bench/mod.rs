@@ -5,6 +5,8 @@ mod arena;
 mod bpf;
 mod branches;
 mod footprint;
+mod large;
+mod large_inputs;
 mod measure;
 mod recording;
 mod report;
@@ -31,7 +33,7 @@ use crate::{run, tools};
 #[derive(clap::Args)]
 pub struct Options {
     /// The scenarios to run [default: all]
-    #[arg(value_name = "SCENARIO", value_parser = PossibleValuesParser::new(SCENARIOS.iter().map(|scenario| scenario.name).chain([annotate::NAME, stat::NAME, recording::NAME, soak::NAME, branches::NAME])))]
+    #[arg(value_name = "SCENARIO", value_parser = PossibleValuesParser::new(SCENARIOS.iter().map(|scenario| scenario.name).chain([annotate::NAME, stat::NAME, recording::NAME, soak::NAME, large::NAME, branches::NAME])))]
     scenarios: Vec<String>,
     /// How long each tool runs
     #[arg(long, default_value_t = 60, value_parser = value_parser!(u64).range(3..=86_400))]
@@ -118,6 +120,9 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
             Some(_) => print!("{}", recording::run(command)?),
             None => println!("\nThe `{}` scenario is skipped: it needs perf.", recording::NAME),
         }
+    }
+    if is_chosen(large::NAME.to_owned()) {
+        print!("{}", large::run(command, versions[Program::Perf as usize].is_some())?);
     }
     if is_chosen(soak::NAME.to_owned()) {
         soak::run(command(Program::Rperf), Duration::from_secs(options.seconds))?;

@@ -1,7 +1,7 @@
 //! The `report` scenario: rperf and perf each read the same large recording with call chains.
 
 use std::fmt::{self, Display, Formatter};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{env, fs};
@@ -20,7 +20,8 @@ pub const NAME: &str = "report";
 const LEAST_SAMPLES: u64 = 600_000;
 /// Far above the usual rate, so that recording takes seconds.
 const FREQUENCY: &str = "90000";
-const CPU_SECONDS: u64 = 3;
+const SHORT_SECONDS: u64 = 3;
+pub const LONG_SECONDS: u64 = 30;
 const RUNS: usize = 3;
 
 struct Form {
@@ -38,8 +39,8 @@ const FORMS: [Form; 2] = [
     Form { label: "default", arguments: &["--stdio"], times_less_cpu: 10.0 },
 ];
 
-struct Recording {
-    path: PathBuf,
+pub struct Recording {
+    pub path: PathBuf,
     samples: u64,
     bytes: u64,
 }
@@ -53,28 +54,30 @@ pub struct Report {
     costs: Vec<[Cost; 3]>,
 }
 
-pub fn run(command: impl Fn(Program) -> Command) -> Result<Report> {
-    let folder = target_dir().join("bench");
-    fs::create_dir_all(&folder)?;
-    let command = |program| {
+/// No settings or cached files of the user's sway the figures.
+pub fn without_settings(command: impl Fn(Program) -> Command) -> impl Fn(Program) -> Command {
+    move |program| {
         let mut command = command(program);
-        // No settings or cached files of the user's sway the figures.
         command.env("PERF_CONFIG", "/dev/null").env("DEBUGINFOD_URLS", "");
-        let cache = folder.join("build-ids");
+        let cache = target_dir().join("bench/build-ids");
         command.env("PERF_BUILDID_DIR", &cache).stdin(Stdio::null());
         if program == Program::Perf {
             command.arg("--buildid-dir").arg(cache);
         }
         command
-    };
-    let short = record(command, &folder, CPU_SECONDS)?;
+    }
+}
+
+pub fn run(command: impl Fn(Program) -> Command) -> Result<Report> {
+    let command = &without_settings(command);
+    let short = record(command, SHORT_SECONDS)?;
     ensure!(
         short.samples >= LEAST_SAMPLES,
         "{} has only {} samples; remove it, and check kernel.perf_event_max_sample_rate",
         short.path.display(),
         short.samples
     );
-    let long = record(command, &folder, 10 * CPU_SECONDS)?;
+    let long = record(command, LONG_SECONDS)?;
     let measure = |program, form: &Form, recording: &Recording| {
         let run = |_| {
             let mut report = command(program);
@@ -96,7 +99,9 @@ pub fn run(command: impl Fn(Program) -> Command) -> Result<Report> {
 }
 
 /// Records only if an earlier run has not.
-fn record(command: impl Fn(Program) -> Command, folder: &Path, seconds: u64) -> Result<Recording> {
+pub fn record(command: impl Fn(Program) -> Command, seconds: u64) -> Result<Recording> {
+    let folder = target_dir().join("bench");
+    fs::create_dir_all(&folder)?;
     let path = folder.join(format!("mixed-{seconds}.data"));
     if !path.exists() {
         eprintln!("{NAME}: recording {}", path.display());
@@ -125,7 +130,7 @@ pub fn cost_of(command: &mut Command) -> Result<Cost> {
     Ok((cpu_time(&usage), usage.ru_maxrss as u64 * 1024))
 }
 
-fn mebibytes(bytes: u64) -> String {
+pub fn mebibytes(bytes: u64) -> String {
     format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
 }
 

@@ -191,7 +191,7 @@ fn total_pace(paces: &[f64]) -> String {
 }
 
 /// Pads the cells, so that the table reads well in a terminal too.
-pub fn write_table(out: &mut Formatter<'_>, heads: &[&str], rows: &[Vec<String>]) -> fmt::Result {
+pub fn write_table(out: &mut impl fmt::Write, heads: &[&str], rows: &[Vec<String>]) -> fmt::Result {
     let mut lines = vec![heads.to_vec(), vec!["---"; heads.len()]];
     lines.extend(rows.iter().map(|row| row.iter().map(String::as_str).collect()));
     let cell = |line: usize, column: usize| *lines[line].get(column).unwrap_or(&"");

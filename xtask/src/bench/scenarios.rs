@@ -81,6 +81,8 @@ const SPLIT: Tool = top(
     &[TEXT_TOP, SAMPLING, &["--core-type", "a=0", "--core-type", "b=1"]],
 );
 const PERF_TOP: Tool = top("perf top --stdio", Program::Perf, &[TEXT_TOP, SAMPLING]);
+const PERF_TUI: Tool =
+    top("perf top (TUI)", Program::Perf, &[&["top", "--tui", "-d", "2"], SAMPLING]);
 const BPFTRACE: Tool = top("bpftrace", Program::Bpftrace, &[&["-e", BPFTRACE_TOP]]);
 const PERF_RECORD: Tool = Tool {
     label: "perf record",
@@ -115,12 +117,12 @@ const PERF_DWARF: Tool = Tool {
     ..PERF_RECORD
 };
 
-const SERVICES: Workload = Workload {
+pub const SERVICES: Workload = Workload {
     workers: &[&["python3", "service.py"], &["node", "service.mjs"]],
     names: &["python", "node"],
 };
 const COMPILERS: Workload = Workload { workers: &[&["sh", "compile.sh"]], names: &["cc1"] };
-const FLAT_PROFILERS: &[Tool] = &[TEXT, SPLIT, TUI, PERF_TOP, PERF_RECORD, BPFTRACE];
+const FLAT_PROFILERS: &[Tool] = &[TEXT, SPLIT, TUI, PERF_TOP, PERF_TUI, PERF_RECORD, BPFTRACE];
 
 const fn busy_targets(times_less_cpu: f64, memory_share: f64) -> [Target; 5] {
     [
@@ -148,6 +150,14 @@ pub const SCENARIOS: &[Scenario] = &[
         tools: FLAT_PROFILERS,
         reference: PERF_TOP.label,
         targets: &busy_targets(5.0, 1.0),
+    },
+    Scenario {
+        name: "crowd",
+        title: "Five hundred long-running processes for each CPU",
+        workload: Workload { workers: &[&["sh", "build_and_run.sh", "crowd.c"]], names: &["libc"] },
+        tools: &[TEXT, TUI, PERF_TOP, PERF_TUI],
+        reference: PERF_TOP.label,
+        targets: &[],
     },
     Scenario {
         name: "idle",
@@ -205,7 +215,10 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario {
         name: "walk",
         title: "A warm walk of 32 frames",
-        workload: Workload { workers: &[&["sh", "nested.sh"]], names: &["nested"] },
+        workload: Workload {
+            workers: &[&["sh", "build_and_run.sh", "nested.c"]],
+            names: &["nested"],
+        },
         tools: &[STACKS],
         reference: STACKS.label,
         targets: &[Target(STACKS.label, Goal::BpfNanoseconds(2000.0))],

@@ -1,14 +1,15 @@
 //! Runs a tool on a terminal that stays open and is always read. perf top spins at end of input.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rustix::process::{self, Pid, Signal};
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{Winsize, tcsetwinsize};
@@ -20,6 +21,9 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Session {
     pub pid: Pid,
+    keyboard: File,
+    /// When the tool printed something, with the time of its first rows if that is past.
+    output: Receiver<(Instant, Option<Duration>)>,
     reader: JoinHandle<Screen>,
 }
 
@@ -67,7 +71,23 @@ impl Session {
         unsafe { command.pre_exec(take_terminal) };
         let start = Instant::now();
         let pid = Pid::from_child(&command.env("TERM", "xterm-256color").spawn()?);
-        Ok(Self { pid, reader: thread::spawn(move || watch(outside.into(), awaited, start)) })
+        let (keyboard, (printed, output)) = (outside.try_clone()?.into(), mpsc::channel());
+        let reader = thread::spawn(move || watch(outside.into(), awaited, start, &printed));
+        Ok(Self { pid, keyboard, output, reader })
+    }
+
+    /// How long the tool took to show its first rows.
+    pub fn await_rows(&self) -> Result<Duration> {
+        self.output.iter().find_map(|(_, first_rows)| first_rows).context("no rows appeared")
+    }
+
+    /// Waits for the screen to be still, types a key, and tells how long the tool took to draw.
+    pub fn press(&mut self, key: &str) -> Result<Duration> {
+        const STILL: Duration = Duration::from_millis(300);
+        while self.output.recv_timeout(STILL).is_ok() {}
+        let pressed = Instant::now();
+        self.keyboard.write_all(key.as_bytes())?;
+        Ok(self.output.recv_timeout(PATIENCE).context("a key had no answer")?.0 - pressed)
     }
 
     /// Interrupts the tool, and gives the kernel's account of its whole life.
@@ -114,7 +134,12 @@ pub fn wait(pid: Pid, flags: i32) -> io::Result<Option<(i32, libc::rusage)>> {
     }
 }
 
-fn watch(mut terminal: File, awaited: &[&str], start: Instant) -> Screen {
+fn watch(
+    mut terminal: File,
+    awaited: &[&str],
+    start: Instant,
+    printed: &Sender<(Instant, Option<Duration>)>,
+) -> Screen {
     let (mut screen, mut buffer) = (Screen::default(), [0; 4096]);
     while let Ok(length @ 1..) = terminal.read(&mut buffer) {
         let line_start =
@@ -129,6 +154,7 @@ fn watch(mut terminal: File, awaited: &[&str], start: Instant) -> Screen {
             let has_rows = awaited.iter().any(|name| text.contains(name));
             screen.first_rows = has_rows.then(|| start.elapsed());
         }
+        printed.send((Instant::now(), screen.first_rows)).ok();
         screen.tail.drain(..screen.tail.len().saturating_sub(TAIL_BYTES));
     }
     screen
