@@ -115,6 +115,7 @@ impl ViewArgs {
             merge: self.hybrid_merge,
             hierarchy: self.hierarchy,
             children: !self.no_children,
+            loose_ties: false,
             hide_inlined: self.no_inline,
             call_graph: Some(CallGraph::default()),
             relative: self.percentage == Percentage::Relative,

@@ -4,13 +4,13 @@ use super::CodeInfo;
 use crate::profile::{CUT, Callers, Frame, Id, Location, Profile, UNKNOWN};
 
 /// Remembers the last stack, as the next one of the same thread shares most of its outer frames.
-#[derive(Default)]
-pub struct CallerChain {
+#[derive(Clone, Default)]
+pub struct CallerChain<Site = u64> {
     /// Outermost first.
-    last: Vec<(u64, Callers)>,
+    last: Vec<(Site, Callers)>,
 }
 
-impl CallerChain {
+impl<Site: Copy + PartialEq> CallerChain<Site> {
     /// Call when addresses, or the profile's ids, may have changed their meaning.
     pub fn forget(&mut self) {
         self.last.clear();
@@ -20,9 +20,9 @@ impl CallerChain {
     #[inline]
     pub fn callers(
         &mut self,
-        call_sites: &[u64],
+        call_sites: &[Site],
         profile: &mut Profile,
-        mut locate: impl FnMut(u64, &mut Profile) -> Option<Id<Location>>,
+        mut locate: impl FnMut(Site, &mut Profile) -> Option<Id<Location>>,
     ) -> Callers {
         let shared = call_sites
             .iter()
@@ -45,7 +45,7 @@ impl CallerChain {
 }
 
 /// The outermost frame of a stack that does not reach its root.
-pub fn cut_mark(profile: &mut Profile) -> Id<Location> {
+fn cut_mark(profile: &mut Profile) -> Id<Location> {
     let function = CodeInfo::named(UNKNOWN).function(CUT, profile);
     profile.locations.intern(Location { function, offset: 0 })
 }

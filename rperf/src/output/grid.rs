@@ -2,9 +2,7 @@
 
 use std::io::{self, Write};
 
-use unicode_width::UnicodeWidthStr;
-
-use super::names::fit;
+use super::names::{columns, fit};
 
 /// Room for a column that others follow.
 const INNER_WIDTH: usize = 64;
@@ -30,10 +28,10 @@ impl<F> Grid<F> {
     where
         F: Fn(usize, R) -> (usize, String),
     {
-        let widths = headers.iter().map(|(header, _)| header.width()).collect();
+        let widths = headers.iter().map(|(header, _)| columns(header)).collect();
         let mut grid = Self { headers, widths, cell, name_width };
         for index in 0..grid.headers.len() - 1 {
-            let widths = rows.clone().map(|row| grid.fitted(index, row).width());
+            let widths = rows.clone().map(|row| columns(&grid.fitted(index, row)));
             grid.widths[index] = widths.fold(grid.widths[index], usize::max);
         }
         grid.line(out, '#', |index| grid.headers[index].0.clone())?;
@@ -75,7 +73,7 @@ impl<F> Grid<F> {
         write!(out, "{lead}")?;
         for (index, (_, is_name)) in self.headers.iter().enumerate() {
             let text = cell(index);
-            let pad = self.widths[index].saturating_sub(text.width());
+            let pad = self.widths[index].saturating_sub(columns(&text));
             match is_name {
                 _ if self.is_last(index) => writeln!(out, " {text}")?,
                 true => write!(out, " {text}{:pad$} ", "")?,

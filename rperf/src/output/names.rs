@@ -10,7 +10,9 @@ pub fn printable(name: &str) -> Cow<'_, str> {
         c.is_control()
             || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
     };
-    if !name.contains(is_active) {
+    // The first test is much the quicker, and passes nearly every name.
+    let is_plain = name.bytes().fold(true, |all, byte| all & (b' '..=b'~').contains(&byte));
+    if is_plain || !name.contains(is_active) {
         return name.into();
     }
     let mut escaped = String::new();
@@ -25,25 +27,30 @@ pub fn inlined_mark(is_inlined: bool) -> &'static str {
     if is_inlined { " (inlined)" } else { "" }
 }
 
+/// The width of printable text on a terminal.
+pub fn columns(text: &str) -> usize {
+    if text.is_ascii() { text.len() } else { text.width() }
+}
+
 /// Shortens a name to `width` columns. It gives up template arguments, innermost first, then
 /// parameters, and only then the middle of the name itself.
 pub fn fit(name: &str, width: usize) -> Cow<'_, str> {
-    if name.width() <= width {
+    if columns(name) <= width {
         return name.into();
     }
     let mut short = String::new();
     for depth in [3, 2, 1] {
-        short = fold_brackets(name, ('<', '>'), depth);
-        if short.width() <= width {
+        short = fold_brackets(name, *b"<>", depth);
+        if columns(&short) <= width {
             return short.into();
         }
     }
-    clip(&fold_brackets(&short, ('(', ')'), 1), width).into()
+    clip(&fold_brackets(&short, *b"()", 1), width).into()
 }
 
 /// A function's name without its template arguments and parameters.
 pub fn bare(name: &str) -> String {
-    let short = fold_brackets(&fold_brackets(name, ('<', '>'), 1), ('(', ')'), 1);
+    let short = fold_brackets(&fold_brackets(name, *b"<>", 1), *b"()", 1);
     short.replace("<…>", "").replace("(…)::", "").replace("(…)", "")
 }
 
@@ -83,30 +90,28 @@ fn within(chars: impl Iterator<Item = char>, mut room: usize) -> impl Iterator<I
 }
 
 /// Replaces what is nested `limit` deep in these brackets with an ellipsis.
-fn fold_brackets(name: &str, (open, close): (char, char), limit: usize) -> String {
-    let mut short = String::new();
+fn fold_brackets(name: &str, [open, close]: [u8; 2], limit: usize) -> String {
+    let mut short = String::with_capacity(name.len());
     // Rust's `<T as Trait>::f` starts with a bracket that holds the name's best part.
-    let limit = limit + usize::from(name.starts_with(open));
-    let mut depth = 0;
-    for (at, c) in name.char_indices() {
-        let before = &name[..at];
-        let is_operator = || {
-            before.trim_end_matches(['<', '>', '=']).ends_with("operator") || before.ends_with('-')
-        };
-        if c == close && !is_operator() && depth > 0 {
+    let limit = limit + usize::from(name.as_bytes().first() == Some(&open));
+    let (mut depth, mut kept_from) = (0, 0);
+    for at in memchr::memchr2_iter(open, close, name.as_bytes()) {
+        let (before, is_open) = (&name[..at], name.as_bytes()[at] == open);
+        if before.trim_end_matches(['<', '>', '=']).ends_with("operator") || before.ends_with('-') {
+            continue;
+        }
+        if is_open {
+            depth += 1;
+            if depth == limit {
+                short.push_str(&name[kept_from..=at]);
+                short.extend((name.as_bytes().get(at + 1) != Some(&close)).then_some('…'));
+            }
+        } else if depth > 0 {
+            kept_from = if depth == limit { at } else { kept_from };
             depth -= 1;
         }
-        if depth < limit {
-            short.push(c);
-        }
-        if c == open && !is_operator() {
-            depth += 1;
-            if depth == limit && !name[at + 1..].starts_with(close) {
-                short.push('…');
-            }
-        }
     }
-    short
+    short + if depth < limit { &name[kept_from..] } else { "" }
 }
 
 #[cfg(test)]

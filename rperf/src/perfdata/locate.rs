@@ -12,11 +12,21 @@ use super::record::Mode;
 use super::sample::Sample;
 use super::threads::Space;
 use super::{Attr, dump};
-use crate::normalise::{Code, CodeInfo, cut_mark};
-use crate::profile::{Callers, Frame, Id, Location, Precision, Profile, UNKNOWN};
+use crate::normalise::{CallerChain, Code, CodeInfo};
+use crate::profile::{Callers, Id, Location, Precision, Profile, UNKNOWN};
 use crate::unwind;
 
 const RECENT_BITS: u32 = 15;
+const CHAINS: usize = 251;
+
+/// An address with all that decides what code is there.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Site {
+    address: u64,
+    /// `None` where the stack is cut.
+    mode: Option<Mode>,
+    version: u64,
+}
 
 #[derive(Clone, Copy)]
 struct Recent {
@@ -34,9 +44,9 @@ pub struct Locator<'a> {
     /// Most addresses, and nearly all return addresses, were seen a moment ago.
     recent: Box<[Recent]>,
     /// The last stack's call sites, innermost first.
-    sites: Vec<Id<Location>>,
-    /// The last stack's frames, outermost first. The next one likely begins alike.
-    frames: Vec<(Id<Location>, Callers)>,
+    sites: Vec<Site>,
+    /// By thread id, as the samples of threads on different CPUs take turns.
+    chains: Vec<CallerChain<Site>>,
 }
 
 /// What a sample's addresses are looked up in.
@@ -56,17 +66,22 @@ impl<'a> Locator<'a> {
             unknown: Code::nameless(CodeInfo::named(UNKNOWN)),
             recent: vec![vacant; 1 << RECENT_BITS].into(),
             sites: Vec::new(),
-            frames: Vec::new(),
+            chains: vec![CallerChain::default(); CHAINS],
+        }
+    }
+
+    #[inline]
+    fn version(&self, mode: Mode, scene: &Scene) -> u64 {
+        match mode {
+            Mode::Kernel => self.kernel.space.version,
+            Mode::User => scene.space.version,
+            Mode::Guest | Mode::Other => 0,
         }
     }
 
     #[inline]
     pub fn locate(&mut self, address: u64, mode: Mode, scene: &mut Scene) -> Id<Location> {
-        let version = match mode {
-            Mode::Kernel => self.kernel.space.version,
-            Mode::User => scene.space.version,
-            Mode::Guest | Mode::Other => 0,
-        };
+        let version = self.version(mode, scene);
         let hash = (address ^ version.rotate_left(32)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let slot = (hash >> (u64::BITS - RECENT_BITS)) as usize;
         let recent = self.recent[slot];
@@ -110,22 +125,18 @@ impl<'a> Locator<'a> {
         attr: &Attr,
         scene: &mut Scene,
     ) -> Callers {
-        let mut sites = std::mem::take(&mut self.sites);
+        let (mut sites, slot) = (std::mem::take(&mut self.sites), sample.tid as usize % CHAINS);
         sites.clear();
         call_sites(sample, sampled_in, attr, |address, mode| {
-            sites.push(self.locate(address, mode, scene));
+            sites.push(Site { address, mode: Some(mode), version: self.version(mode, scene) });
         });
         self.unwind_dump(sample, sampled_in, scene, &mut sites);
-        let outermost_first = sites.iter().rev();
-        let pairs = outermost_first.clone().zip(&self.frames);
-        let shared = pairs.take_while(|(site, (last, _))| *site == last).count();
-        self.frames.truncate(shared);
-        let mut callers = self.frames.last().map_or(Callers::NONE, |(_, callers)| *callers);
-        for &location in outermost_first.skip(shared) {
-            callers = scene.profile.frames.intern(Frame { location, callers }).into();
-            self.frames.push((location, callers));
-        }
-        self.sites = sites;
+        let (space, features) = (scene.space, scene.features);
+        let mut chain = std::mem::take(&mut self.chains[slot]);
+        let callers = chain.callers(&sites, scene.profile, |site, profile| {
+            Some(self.locate(site.address, site.mode?, &mut Scene { space, features, profile }))
+        });
+        (self.sites, self.chains[slot]) = (sites, chain);
         callers
     }
 
@@ -135,7 +146,7 @@ impl<'a> Locator<'a> {
         sample: &Sample,
         sampled_in: Mode,
         scene: &mut Scene,
-        sites: &mut Vec<Id<Location>>,
+        sites: &mut Vec<Site>,
     ) {
         let Some((target, registers)) = dump::start(sample, &scene.features.arch) else { return };
         let mut addresses = Vec::from_iter((sampled_in != Mode::User).then_some(registers.pc));
@@ -145,13 +156,10 @@ impl<'a> Locator<'a> {
                 mapping.file.code.get_or_init(|| self.binaries.code(&mapping.file, scene.features));
             Some(mapping.rule(code, address, target))
         });
-        for address in addresses {
-            sites.push(if address == CUT {
-                cut_mark(scene.profile)
-            } else {
-                self.locate(address, Mode::User, scene)
-            });
-        }
+        sites.extend(addresses.into_iter().map(|address| {
+            let mode = (address != CUT).then_some(Mode::User);
+            Site { address, mode, version: scene.space.version }
+        }));
     }
 }
 

@@ -58,7 +58,7 @@ pub struct App {
 impl App {
     pub fn new(options: Options, status: Status, annotator: Annotator) -> Self {
         Self {
-            options,
+            options: Options { loose_ties: true, ..options },
             status,
             mode: Mode::Table,
             search: String::new(),
@@ -109,6 +109,10 @@ impl App {
         }
         self.focus = self.focus.min(self.panes.len().saturating_sub(1));
         self.relist(profile);
+    }
+
+    pub fn is_searching(&self) -> bool {
+        self.flame.is_none() && self.panes.iter().any(Pane::is_searching)
     }
 
     pub(super) fn relist(&mut self, profile: &Profile) {

@@ -11,6 +11,7 @@ mod draw;
 mod flame;
 mod pane;
 mod pick;
+mod search;
 mod status;
 mod terminal;
 #[cfg(test)]
@@ -32,6 +33,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 pub use self::annotator::Annotator;
 use self::app::{App, Mode};
 use self::bindings::Action;
+use self::search::Demangler;
 use self::status::Status;
 use self::terminal::Screen;
 use self::timeline::Reaction;
@@ -160,17 +162,19 @@ async fn run_app<'a, F: Feed>(
     session.refresh()?;
     let mut input = EventStream::new();
     let mut interrupt = std::pin::pin!(interrupt);
+    let (mut demangler, mut has_changed) = (Demangler::default(), true);
     loop {
         let Session { app, screen, profile, snapshot, live, next_refresh, .. } = &mut session;
         app.annotator.take_source();
+        let shown = snapshot.as_ref().unwrap_or(profile);
         // The terminal has been closed, if drawing or reading fails.
-        if screen
-            .draw(|frame| draw::screen(frame, app, snapshot.as_ref().unwrap_or(profile)))
-            .is_err()
+        if std::mem::replace(&mut has_changed, true)
+            && screen.draw(|frame| draw::screen(frame, app, shown)).is_err()
         {
             return Ok(());
         }
         let (is_live, is_reading) = (live.is_some(), app.annotator.is_reading_source());
+        let has_chores = app.is_searching() || demangler.is_behind(profile);
         tokio::select! {
             () = &mut interrupt => return Ok(()),
             Some(ending) = async { Some(live.as_mut()?.feed.run(profile).await) } => {
@@ -184,6 +188,13 @@ async fn run_app<'a, F: Feed>(
                 Some(Ok(event)) if session.handle(&event)? => {}
                 _ => return Ok(()),
             },
+            () = tokio::task::yield_now(), if has_chores => {
+                has_changed = session.app.is_searching();
+                match has_changed {
+                    true => session.app.relist(session.snapshot.as_ref().unwrap_or(session.profile)),
+                    false => demangler.advance(session.profile),
+                }
+            }
         }
     }
 }

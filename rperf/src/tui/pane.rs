@@ -1,8 +1,10 @@
 //! One table on the screen: which of its rows are listed, and which is selected.
 
 use foldhash::HashSet;
+use smallvec::SmallVec;
 
 use super::calls::{CallLine, Lister};
+use super::search::Search;
 use crate::profile::{Id, Location, Profile};
 use crate::view::call_graph::CallGraphs;
 use crate::view::{Options, Row, Table, Value, hierarchy};
@@ -34,12 +36,16 @@ impl RowName {
 
     /// Whether the row is this one, or holds it in a hierarchy.
     fn is_within(&self, row: &Row, profile: &Profile, options: &Options) -> bool {
-        let own = self.values.iter().map(|(number, text)| (*number, text.as_str()));
-        values(row, profile, options).map(Value::order).zip(own).all(|(theirs, own)| theirs == own)
+        let theirs = values(row, profile, options).map(Value::order);
+        theirs.zip(self.values()).all(|(theirs, own)| theirs == own)
+    }
+
+    fn values(&self) -> impl Iterator<Item = (i64, &str)> {
+        self.values.iter().map(|(number, text)| (*number, text.as_str()))
     }
 }
 
-fn values<'a>(
+pub fn values<'a>(
     row: &'a Row,
     profile: &'a Profile,
     options: &'a Options,
@@ -52,6 +58,17 @@ fn values<'a>(
 pub struct Folding {
     pub is_open_by_default: bool,
     pub exceptions: HashSet<RowName>,
+}
+
+impl Folding {
+    /// Exceptions are few, and rows may be very many, so none is given a name of its own here.
+    fn excepts(&self, row: &Row, profile: &Profile, options: &Options) -> bool {
+        let mut rows = self.exceptions.iter().filter(|name| name.calls.is_empty()).peekable();
+        rows.peek().is_some() && {
+            let own: SmallVec<[_; 4]> = values(row, profile, options).map(Value::order).collect();
+            rows.any(|name| name.values().eq(own.iter().copied()))
+        }
+    }
 }
 
 pub struct Line {
@@ -68,6 +85,7 @@ pub struct Pane {
     nested: Option<Vec<Row>>,
     /// Made when the first row is expanded.
     graphs: Option<CallGraphs>,
+    search: Search,
     pub lines: Vec<Line>,
     pub cursor: usize,
     /// The first line on the screen, and how many fit.
@@ -77,7 +95,16 @@ pub struct Pane {
 
 impl Pane {
     pub fn new(table: Table) -> Self {
-        Self { table, nested: None, graphs: None, lines: Vec::new(), cursor: 0, top: 0, height: 1 }
+        Self {
+            table,
+            nested: None,
+            graphs: None,
+            search: Search::default(),
+            lines: Vec::new(),
+            cursor: 0,
+            top: 0,
+            height: 1,
+        }
     }
 
     pub fn row(&self, line: &Line) -> &Row {
@@ -99,23 +126,25 @@ impl Pane {
         Some(name)
     }
 
+    /// Whether listing again may find more rows.
+    pub fn is_searching(&self) -> bool {
+        !self.search.is_done(&self.table.rows)
+    }
+
     pub fn list(&mut self, profile: &Profile, options: &Options, search: &str, folding: &Folding) {
-        let search = search.to_lowercase();
-        let is_found = |row: &Row| row_has(row, profile, options, &search);
+        self.search.advance(search, &self.table.rows, profile, options);
         let is_large = |row: &Row| self.table.share(row.weight()) >= options.percent_limit;
         self.nested = options.hierarchy.then(|| {
-            hierarchy::nest(
-                profile,
-                &options.keys,
-                self.table.rows.iter().filter(|row| is_found(row)),
-            )
+            let rows = self.table.rows.iter().enumerate();
+            let found = rows.filter(|&(index, _)| self.search.has_found(index));
+            hierarchy::nest(profile, &options.keys, found.map(|(_, row)| row))
         });
         let mut hidden_below = usize::MAX;
         let rows = self.nested.as_ref().unwrap_or(&self.table.rows).iter().enumerate();
         let lines = rows.filter_map(|(index, row)| {
             if row.depth() > hidden_below
                 || !is_large(row)
-                || (!options.hierarchy && !is_found(row))
+                || (!options.hierarchy && !self.search.has_found(index))
             {
                 return None;
             }
@@ -126,9 +155,7 @@ impl Pane {
                 }),
             };
             let is_open = is_open_by_default.map(|is_open_by_default| {
-                let is_exception = !folding.exceptions.is_empty()
-                    && folding.exceptions.contains(&RowName::of(row, profile, options));
-                is_open_by_default != is_exception
+                is_open_by_default != folding.excepts(row, profile, options)
             });
             hidden_below = if is_open == Some(false) { row.depth() } else { usize::MAX };
             Some(Line { row: index, call: None, is_open })
@@ -190,14 +217,4 @@ impl Pane {
         self.top =
             self.top.min(lowest).clamp((self.cursor + 1).saturating_sub(self.height), self.cursor);
     }
-}
-
-pub fn row_has(row: &Row, profile: &Profile, options: &Options, lowercase: &str) -> bool {
-    lowercase.is_empty()
-        || values(row, profile, options).any(|value| shown_text_has(value, lowercase))
-}
-
-fn shown_text_has(value: Value, lowercase: &str) -> bool {
-    let comm = if let Value::Task(_, comm) = value { comm } else { "" };
-    value.plain().to_lowercase().contains(lowercase) || comm.to_lowercase().contains(lowercase)
 }

@@ -104,6 +104,7 @@ impl App {
         if std::mem::replace(&mut self.mode, Mode::Table) == Mode::Search || !self.search.is_empty()
         {
             self.search.clear();
+            return self.relist(profile);
         } else if let Some(outer) = self.outer.pop() {
             (self.options.keys, self.options.filter) = (outer.keys, outer.filter);
             (self.search, self.selection) = (outer.search, outer.selection);

@@ -113,7 +113,7 @@ impl Flame {
     }
 
     /// `top` and the nodes in it of at least `floor`, each followed by its own. Neighbours are in
-    /// the order of their names, which holds a live graph still.
+    /// the order of their names, which holds a live graph still, and the narrower ones leave one gap.
     pub fn blocks(&self, top: Node, floor: u64) -> impl Iterator<Item = Block> + '_ {
         self.blocks_by(top, floor, |node| self.tree.weight(node))
     }
@@ -129,17 +129,13 @@ impl Flame {
         let mut children = Vec::new();
         std::iter::from_fn(move || {
             let block = ahead.pop()?;
-            children.extend(self.tree.children(block.node));
+            let is_wide = |&child: &Node| width(child) >= floor;
+            children.extend(self.tree.children(block.node).filter(is_wide));
             children.sort_unstable_by_key(|&child| self.label(child));
             let (first, mut start) = (ahead.len(), block.start);
             for node in children.drain(..) {
-                let weight = width(node);
-                ahead.extend((weight >= floor).then_some(Block {
-                    node,
-                    depth: block.depth + 1,
-                    start,
-                }));
-                start = start.saturating_add(weight);
+                ahead.push(Block { node, depth: block.depth + 1, start });
+                start = start.saturating_add(width(node));
             }
             ahead[first..].reverse();
             Some(block)

@@ -1,8 +1,10 @@
 //! Groups a profile's samples into rows, for each event.
 
+use std::hash::BuildHasher;
+
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
-use indexmap::IndexMap;
+use hashbrown::HashTable;
 
 use super::Options;
 use super::keys::{COMM, Key};
@@ -13,11 +15,45 @@ use crate::profile::{CUT, Count, Extra, Id, Location, Origin, Profile, Sample};
 type Reached = (Id<Origin>, Id<Extra>);
 
 pub struct Grouped {
-    pub rows: IndexMap<Codes, Row, RandomState>,
+    pub rows: Rows,
     /// For each core type: all samples, and those that pass the filter.
     pub totals: Vec<Count>,
     pub shown: Vec<Count>,
     pub whole_stacks: Option<Vec<Count>>,
+}
+
+/// Rows in the order first seen, which can be found by their codes.
+#[derive(Default)]
+pub struct Rows {
+    pub all: Vec<Row>,
+    by_codes: HashTable<u32>,
+    hasher: RandomState,
+}
+
+impl Rows {
+    fn with_capacity(rows: usize) -> Self {
+        let (all, by_codes) = (Vec::with_capacity(rows), HashTable::with_capacity(rows));
+        Self { all, by_codes, hasher: RandomState::default() }
+    }
+
+    fn get(&self, codes: &Codes) -> Option<&Row> {
+        let row = |&index: &u32| &self.all[index as usize];
+        self.by_codes.find(self.hasher.hash_one(codes), |at| row(at).codes == *codes).map(row)
+    }
+
+    fn find_or_add(&mut self, codes: Codes, example: Sample, core_types: usize) -> u32 {
+        let (all, hasher) = (&self.all, &self.hasher);
+        let entry = self.by_codes.entry(
+            hasher.hash_one(&codes),
+            |&index| all[index as usize].codes == codes,
+            |&index| hasher.hash_one(&all[index as usize].codes),
+        );
+        let index = *entry.or_insert(all.len() as u32).get();
+        if index as usize == all.len() {
+            self.all.push(Row::new(codes, example, core_types));
+        }
+        index
+    }
 }
 
 pub fn codes(profile: &Profile, keys: &[Key], sample: Sample) -> Codes {
@@ -52,8 +88,10 @@ fn cut_frames(profile: &Profile) -> Vec<bool> {
 pub fn by_event(profile: &Profile, options: &Options) -> Vec<Grouped> {
     let core_types = profile.layout.core_types.len();
     let zeros = vec![Count::default(); core_types];
+    // The usual table has a row for each function. Room that is not used costs nothing.
+    let usual_rows = profile.functions.len() / profile.layout.events.len().max(1);
     let empty = |_| Grouped {
-        rows: IndexMap::default(),
+        rows: Rows::with_capacity(usual_rows),
         totals: zeros.clone(),
         shown: zeros.clone(),
         whole_stacks: (options.has_stacks(profile) && !profile.layout.has_unchecked_stacks)
@@ -64,8 +102,15 @@ pub fn by_event(profile: &Profile, options: &Options) -> Vec<Grouped> {
     let mut last_counted = vec![Vec::new(); events.len()];
     let has_children = options.has_children(profile);
     let (alike, cut_frames) = (alike_origins(profile, options), cut_frames(profile));
-    // For each location, the origin and extra that last reached it, and their row. Callers repeat endlessly.
-    let mut last_rows: Vec<Option<(Reached, Option<u32>)>> = vec![None; profile.locations.len()];
+    // Only source lines tell the instructions of a function apart.
+    let has_lines = options.detail().lines;
+    let place = |location: Id<Location>| match has_lines {
+        true => location.index(),
+        false => profile.locations[location].function.index(),
+    };
+    let places = if has_lines { profile.locations.len() } else { profile.functions.len() };
+    // For each place, the origin and extra that last reached it, and their row. Callers repeat endlessly.
+    let mut last_rows: Vec<Option<(Reached, Option<u32>)>> = vec![None; places];
     let mut passes = options.filter.on(profile);
     for (index, (sample, count)) in profile.counts_of(options.unit).enumerate() {
         let (origin, like) =
@@ -80,24 +125,21 @@ pub fn by_event(profile: &Profile, options: &Options) -> Vec<Grouped> {
         let mut is_shown = false;
         let mut count_frame = |location: Id<Location>, own: Count| {
             let frame = Sample { location, ..sample };
-            let last_row = &mut last_rows[location.index()];
+            let last_row = &mut last_rows[place(location)];
             last_row.take_if(|(reached, _)| *reached != like);
             let (_, row) = *last_row.get_or_insert_with(|| {
                 let row = passes(frame).then(|| {
-                    let entry = grouped.rows.entry(codes(profile, &options.keys, frame));
-                    let row = entry.index();
-                    entry.or_insert_with_key(|codes| {
-                        last_counted.push(usize::MAX);
-                        Row::new(codes.clone(), frame, core_types)
-                    });
-                    row as u32
+                    let codes = codes(profile, &options.keys, frame);
+                    let row = grouped.rows.find_or_add(codes, frame, core_types);
+                    last_counted.resize(grouped.rows.all.len(), usize::MAX);
+                    row
                 });
                 (like, row)
             });
             let Some(row) = row.map(|row| row as usize) else { return };
             is_shown = true;
-            if std::mem::replace(&mut last_counted[row], index) != index {
-                let row = &mut grouped.rows[row];
+            if !has_children || std::mem::replace(&mut last_counted[row], index) != index {
+                let row = &mut grouped.rows.all[row];
                 // A thread is shown with the name under which it did most.
                 if count.period > row.weight() {
                     row.example = frame;
@@ -141,8 +183,8 @@ fn pair_instructions(profile: &Profile, events: &mut [Grouped]) {
         else {
             continue;
         };
-        for (codes, row) in &mut cycles.rows {
-            let same = instructions.rows.get(codes).into_iter().flat_map(|same| &same.parts);
+        for row in &mut cycles.rows.all {
+            let same = instructions.rows.get(&row.codes).into_iter().flat_map(|same| &same.parts);
             row.parts.iter_mut().zip(same).for_each(|(part, same)| part.instructions = same.own);
         }
     }

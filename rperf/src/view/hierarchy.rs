@@ -4,7 +4,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
 use super::keys::Key;
-use super::row::{Row, rank};
+use super::row::{Row, Ties, rank};
 use crate::profile::Profile;
 
 /// Rows for every level, each followed by those inside it. A row's depth is its number of codes less one.
@@ -37,7 +37,7 @@ fn nest_level(
         members.push(row);
     }
     let mut groups: Vec<_> = groups.into_values().collect();
-    rank(&mut groups, |group| &group.0, usize::MAX, profile, &keys[..=depth]);
+    rank(&mut groups, |group| &group.0, Ties::Among(usize::MAX), profile, &keys[..=depth]);
     for (sum, members) in groups {
         lines.push(sum);
         nest_level(profile, keys, members, depth + 1, lines);

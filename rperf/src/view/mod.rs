@@ -24,6 +24,7 @@ pub use self::filter::{Condition, Filter};
 use self::group::Grouped;
 use self::keys::Needs;
 pub use self::keys::{Key, Value};
+use self::row::Ties;
 pub use self::row::{Codes, Part, Row};
 use crate::profile::{
     BranchStats, Count, Detail, EventInfo, Extras, Origin, Precision, Profile, Slice, Unit,
@@ -49,6 +50,8 @@ pub struct Options {
     /// Leave out rows below this percentage.
     pub percent_limit: f64,
     pub max_rows: Option<usize>,
+    /// Far down a large table, rows of equal weight stay in the order first seen, which is quicker.
+    pub loose_ties: bool,
     pub hide_inlined: bool,
     pub show_samples: bool,
     pub show_period: bool,
@@ -167,7 +170,7 @@ pub fn tables(profile: &Profile, options: &Options) -> Vec<Table> {
     for (index, (event, mut grouped)) in
         profile.layout.events.iter().zip(group::by_event(profile, options)).enumerate()
     {
-        let mut rows: Vec<Row> = std::mem::take(&mut grouped.rows).into_values().collect();
+        let mut rows = std::mem::take(&mut grouped.rows).all;
         for slice in profile.layout.slices(event, options.merge) {
             let rows = match slice.core_type {
                 Some(core_type) => {
@@ -182,8 +185,11 @@ pub fn tables(profile: &Profile, options: &Options) -> Vec<Table> {
         if options.unit == Unit::Loads {
             table.latencies = latency::by_row(profile, options, table);
         }
-        let limit = options.max_rows.filter(|_| !options.hierarchy).unwrap_or(usize::MAX);
-        row::rank(&mut table.rows, |row| row, limit, profile, &options.keys);
+        let ties = match options.max_rows.filter(|_| !options.hierarchy) {
+            _ if options.loose_ties => Ties::Loose,
+            limit => Ties::Among(limit.unwrap_or(usize::MAX)),
+        };
+        row::rank(&mut table.rows, |row| row, ties, profile, &options.keys);
     }
     tables
 }

@@ -81,30 +81,50 @@ impl Row {
     }
 }
 
-/// Puts the heaviest first. Among the first `limit`, equal weights are in the order of their values.
+/// Which rows of equal weight are put in the order of their values.
+#[derive(Clone, Copy)]
+pub(super) enum Ties {
+    /// Those that reach into so many first rows.
+    Among(usize),
+    /// Those that end within some screens of the top.
+    Loose,
+}
+
+/// Puts the heaviest first.
 pub(super) fn rank<T>(
     items: &mut [T],
     row: fn(&T) -> &Row,
-    limit: usize,
+    ties: Ties,
     profile: &Profile,
     keys: &[Key],
 ) {
-    let weights =
-        |item: &T| Reverse((row(item).weight(), row(item).own.period, row(item).own.samples));
-    items.sort_unstable_by_key(weights);
+    const LOOSE_ROWS: usize = 512;
+    // Rows are large, so their places are sorted, and then each cycle of places is rotated.
+    let weights = |row: &Row| Reverse((row.weight(), row.own.period, row.own.samples));
+    let mut order: Vec<_> = items.iter().map(|item| weights(row(item))).zip(0..).collect();
+    order.sort_by_key(|&(weights, _)| weights);
     let mut ranked = 0;
-    for ties in items.chunk_by_mut(|a, b| weights(a) == weights(b)) {
-        if ranked >= limit {
+    for equal in order.chunk_by_mut(|a, b| a.0 == b.0) {
+        let is_past = match ties {
+            Ties::Among(rows) => ranked >= rows,
+            Ties::Loose => ranked + equal.len() > LOOSE_ROWS,
+        };
+        if is_past {
             break;
         }
-        ranked += ties.len();
-        ties.sort_by_cached_key(|item| {
-            let values = keys
-                .iter()
-                .copied()
-                .chain([&DSO])
-                .map(|key| (key.value)(profile, row(item).example).order());
-            values.collect::<SmallVec<[_; 3]>>()
+        ranked += equal.len();
+        equal.sort_by_cached_key(|&(_, index): &(_, usize)| {
+            let value = |key: Key| (key.value)(profile, row(&items[index]).example).order();
+            keys.iter().copied().chain([&DSO]).map(value).collect::<SmallVec<[_; 3]>>()
         });
+    }
+    for start in 0..order.len() {
+        let mut place = start;
+        while order[place].1 != start {
+            let source = std::mem::replace(&mut order[place].1, place);
+            items.swap(place, source);
+            place = source;
+        }
+        order[place].1 = place;
     }
 }
