@@ -199,8 +199,9 @@ impl Agent {
 
     /// Hands the samples since the last cut to everyone who is waiting for them.
     fn cut(&mut self) -> Result<()> {
-        let drained = self.collector.update(&mut self.slice);
+        // The slice ends as the drain begins, however long that then takes.
         let (now, wall) = (Instant::now(), SystemTime::now());
+        let drained = self.collector.update(&mut self.slice);
         let expected = self.cut_at.1 + (now - self.cut_at.0);
         self.cut_at = (now, wall);
         let step = wall.duration_since(expected).unwrap_or_else(|behind| behind.duration());

@@ -106,3 +106,75 @@ pub fn count_sorted(
         profile.add(Sample { origin, location, callers: Callers::NONE, extra: Extra::NONE }, count);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::normalise::CodeInfo;
+    use crate::profile::example;
+    use crate::symbols::{Symbol, Symbols};
+
+    /// Functions of ten bytes, with two nameless bytes after each.
+    struct Tens;
+
+    impl Symbols for Tens {
+        fn function_at(&self, offset: u64) -> Option<Symbol> {
+            let start = offset - offset % 12;
+            let symbol = Symbol { name: start.to_string(), range: start..start + 10, module: None };
+            (offset % 12 < 10).then_some(symbol)
+        }
+    }
+
+    fn origin(comm: &str, profile: &mut Profile) -> Id<Origin> {
+        let (comm, cgroup) = (profile.name(comm), profile.name(""));
+        profile.origins.intern(Origin {
+            event: 0,
+            core_type: 0,
+            cpu: 0,
+            pid: 1,
+            tid: 1,
+            comm,
+            cgroup,
+        })
+    }
+
+    fn by_place(profile: &Profile) -> BTreeMap<(&str, &str, u64), u64> {
+        let place = |Sample { origin, location, .. }| {
+            let names = [profile.origins[origin].comm, profile.function_at(location).name];
+            let [comm, function] = names.map(|name| profile.names[name].raw());
+            (comm, function, profile.locations[location].offset)
+        };
+        profile.samples().map(|(sample, count)| (place(sample), count.period)).collect()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn waiting_through_a_compaction_changes_no_count(
+            samples in prop::collection::vec(("[ab]", 0u64..100, 1u64..9), 0..60), is_exact: bool,
+        ) {
+            let precision = if is_exact { Precision::Instruction } else { Precision::Function };
+            let code = Code::in_memory(CodeInfo::named("code"), Tens);
+            let [mut direct, mut waited] = [(); 2].map(|()| example::empty(&["cycles"], &["cpu"]));
+            let mut backlog = Backlog::default();
+            for (comm, at, period) in samples {
+                let count = Count { samples: 1, period };
+                let location = code.locate(at, precision, &mut direct);
+                let (callers, extra) = (Callers::NONE, Extra::NONE);
+                let sample = Sample { origin: origin(&comm, &mut direct), location, callers, extra };
+                direct.add(sample, count);
+                let enrolled = backlog.enrol(origin(&comm, &mut waited), &waited);
+                backlog.add(enrolled, &code, &[Hit { at, count }]);
+            }
+            waited = waited.compacted();
+            backlog.empty_into(&mut waited, precision, 0);
+            prop_assert_eq!(by_place(&waited), by_place(&direct));
+        }
+    }
+}

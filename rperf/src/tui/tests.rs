@@ -8,7 +8,7 @@ use super::draw;
 use super::status::Status;
 use crate::annotate::Finder;
 use crate::profile::Profile;
-use crate::profile::example::{hybrid, stacks};
+use crate::profile::example::{add, empty, hybrid, stacks};
 use crate::view::{Options, keys};
 
 /// The screen after these keys. `↑`, `↓`, `→`, `⏎` and `⎋` stand for theirs.
@@ -45,6 +45,9 @@ pub fn screen_after_refresh(
             None => break,
         };
         app.press(code.into(), profile);
+        while app.is_searching() {
+            app.relist(profile);
+        }
         while app.annotator.is_reading_source() {
             app.annotator.take_source();
         }
@@ -135,4 +138,14 @@ fn the_flame_graph_follows_keys_filters_and_merging() {
     assert!(screen("mF↓↓↓⏎m").contains("▶parse") && screen("mF↓↓↓⏎m").contains("▏cpu_core"));
     assert_eq!(screen("mF↓↓↓⏎mm"), screen("mF↓↓↓⏎"));
     assert_eq!(screen("mF↓↓↓⏎⎋⎋"), screen("m"));
+}
+
+#[test]
+fn a_search_reaches_the_end_of_a_large_table() {
+    let mut profile = empty(&["cycles"], &["cpu"]);
+    for index in 1..=30_000 {
+        add(&mut profile, (0, 0), &format!("app;app!_ZN4shop6f{index:05}Ev"), 1, index);
+    }
+    let screen = screen_after(&profile, "/P::F0000", (80, 24));
+    assert!(screen.contains("shop::f00001()") && screen.contains(" 9 rows; "), "{screen}");
 }

@@ -33,11 +33,13 @@ pub fn pack(shell: &Shell, tree: &Path, folder: &Path, is_release: bool) -> Resu
     let (time, date) = (last_commit(shell, "%ct")?, last_commit(shell, "%cD")?);
     let unit =
         shell.read_file("deploy/rperf-agent.service")?.replace("/usr/local/bin/", "/usr/bin/");
+    let drop_in = shell.read_file("deploy/debian.conf")?;
     let stage = shell.create_temp_dir()?;
     let _inside = shell.push_dir(shell.create_dir(stage.path().join("root"))?);
 
     cmd!(shell, "cp --recursive {tree} usr").run()?;
     shell.write_file("usr/lib/systemd/system/rperf-agent.service", unit)?;
+    shell.write_file("usr/lib/systemd/system/rperf-agent.service.d/debian.conf", drop_in)?;
     shell.write_file("usr/share/lintian/overrides/rperf", LINTIAN_OVERRIDES)?;
     shell.remove_path("usr/share/doc/rperf/LICENSE-APACHE")?;
     let changelog = "usr/share/doc/rperf/changelog";
