@@ -23,6 +23,11 @@ pub struct Chosen {
     pub leaders: Vec<Option<Attr>>,
 }
 
+/// Whether samples come so rarely that rperf need not hurry to finish their stacks.
+pub fn are_slow(events: &[Chosen]) -> bool {
+    events.iter().all(|chosen| matches!(chosen.rate, Rate::Frequency(..=100)))
+}
+
 pub fn choose(plan: &Plan, notes: &mut Vec<String>) -> Result<Vec<Chosen>> {
     let with_rate = |events: Vec<Event>, hertz, notes: &mut Vec<String>| -> Result<Vec<Chosen>> {
         let each = |event: Event| {

@@ -176,8 +176,7 @@ impl Collector {
             is_wanted: false,
             is_stopped: false,
         };
-        let is_slow = |chosen: &choose::Chosen| matches!(chosen.rate, Rate::Frequency(..=100));
-        if collector.reader.stacks.is_some() && !collector.events.chosen.iter().all(is_slow) {
+        if collector.reader.stacks.is_some() && !choose::are_slow(&collector.events.chosen) {
             // Stacks that wait for rules fill the log within milliseconds. The command has been
             // started, so it does not inherit this; without the privilege, more of them are cut.
             rustix::process::setpriority_process(None, -10).ok();

@@ -11,7 +11,7 @@ use rperf_common::unwind::cache::RuleCache;
 use rperf_common::unwind::{Method, Scratch};
 
 use super::btf::Btf;
-use super::choose::Chosen;
+use super::choose::{Chosen, are_slow};
 use super::object::{BpfObject, MapSize};
 use super::plan::{Payload, Plan, Scope};
 use super::queries::{KernelNames, Peek};
@@ -19,7 +19,6 @@ use super::reader::Place;
 use super::rule_feed::RuleFeed;
 use super::side_band::SideBand;
 use super::stacks::{Stacks, own_target};
-use crate::machine::Rate;
 use crate::normalise::{Code, CodeInfo, KERNEL};
 use crate::profile::Extras;
 use crate::symbols::running_build_id;
@@ -105,8 +104,6 @@ pub fn load(plan: &Plan, events: &[Chosen], side_band: &SideBand) -> Result<Load
     let (pid_level, pid_namespace) = peek.pid_namespace()?;
     let tell_roots_apart = matches!(plan.target.scope, Scope::Tasks { .. });
     let target = own_target(own_arch()?);
-    // A wake costs more than finishing a walk, so at a low rate those wait for the next drain.
-    let is_slow = |chosen: &Chosen| matches!(chosen.rate, Rate::Frequency(..500));
     let config = Config {
         pid_namespace,
         pid_level,
@@ -119,7 +116,8 @@ pub fn load(plan: &Plan, events: &[Chosen], side_band: &SideBand) -> Result<Load
         tell_cgroups_apart: plan.detail.cgroups.into(),
         unwind_method: plan.unwinding.map_or(0, |method| method as u64),
         address_mask: target.address_mask,
-        misses_per_wake: if events.iter().all(is_slow) { 32 } else { 3 },
+        // A wake costs more than finishing a walk, so at a low rate those wait for the next drain.
+        misses_per_wake: if are_slow(events) { 32 } else { 3 },
         offsets: offsets(&mut peek.btf, plan.payload == Payload::Load)?,
         ..extra_settings(plan.detail.extras)
     };

@@ -49,8 +49,8 @@ impl Sheet<'_> {
 
     pub fn columns(&self) -> Vec<Column> {
         let core_types = || self.table.by_core_type.iter().map(|(core_type, _)| *core_type);
-        let has_ipc =
-            self.table.rows.iter().any(|row| row.parts.iter().any(|part| part.ipc().is_some()));
+        let has_ipc = self.profile.layout.events.len() > 1
+            && self.table.rows.iter().any(|row| row.parts.iter().any(|part| part.ipc().is_some()));
         let has_spread = self.has_latency_spread();
         let optional = [
             (self.options.has_children(self.profile), Column::Children),

@@ -58,7 +58,7 @@ impl Lister<'_> {
                     != folding.exceptions.contains(&name)
             });
             let call = CallLine { call: Call { depth, ..call }, indent };
-            lines.push(Line { row: index, call: Some(call), is_open });
+            lines.push(Line::new(index, Some(call), is_open));
             is_open == Some(true)
         });
     }

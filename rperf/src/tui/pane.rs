@@ -73,10 +73,20 @@ impl Folding {
 
 pub struct Line {
     pub row: usize,
-    /// `None` for the row itself.
-    pub call: Option<CallLine>,
+    /// `None` for the row itself. Boxed, as rows can be very many.
+    call: Option<Box<CallLine>>,
     /// `None` if there is nothing inside it.
     pub is_open: Option<bool>,
+}
+
+impl Line {
+    pub fn new(row: usize, call: Option<CallLine>, is_open: Option<bool>) -> Self {
+        Self { row, call: call.map(Box::new), is_open }
+    }
+
+    pub fn call(&self) -> Option<CallLine> {
+        self.call.as_deref().copied()
+    }
 }
 
 pub struct Pane {
@@ -118,9 +128,7 @@ impl Pane {
     pub fn selected_name(&self, profile: &Profile, options: &Options) -> Option<RowName> {
         let first = self.lines.get(..=self.cursor)?.iter().rposition(|line| line.call.is_none())?;
         let mut name = RowName::of(self.selected()?, profile, options);
-        for CallLine { call, .. } in
-            self.lines[first..=self.cursor].iter().filter_map(|line| line.call)
-        {
+        for CallLine { call, .. } in self.lines[first..=self.cursor].iter().filter_map(Line::call) {
             name.enter(call.depth, call.location, profile);
         }
         Some(name)
@@ -158,7 +166,7 @@ impl Pane {
                 is_open_by_default != folding.excepts(row, profile, options)
             });
             hidden_below = if is_open == Some(false) { row.depth() } else { usize::MAX };
-            Some(Line { row: index, call: None, is_open })
+            Some(Line::new(index, None, is_open))
         });
         self.lines = lines.take(options.max_rows.unwrap_or(usize::MAX)).collect();
         self.list_calls(profile, options, folding);
@@ -178,7 +186,8 @@ impl Pane {
         let graphs = self.graphs.get_or_insert_with(|| CallGraphs::new(profile, options, table));
         let mut occurrences = graphs.find(profile, options, &open).into_iter();
         let mut lister = Lister { profile, options, table, folding, graphs };
-        for line in std::mem::take(&mut self.lines) {
+        let room = Vec::with_capacity(2 * self.lines.len());
+        for line in std::mem::replace(&mut self.lines, room) {
             let (row, nodes) = (line.row, has_calls(&line).then(|| occurrences.next()).flatten());
             self.lines.push(line);
             if let Some(nodes) = nodes {
@@ -195,7 +204,7 @@ impl Pane {
         let Some((index, row)) = best else { return false };
         let mut inner = RowName::of(row, profile, options);
         self.cursor = index;
-        let calls = self.lines[index + 1..].iter().map_while(|line| line.call);
+        let calls = self.lines[index + 1..].iter().map_while(Line::call);
         for (index, CallLine { call, .. }) in (index + 1..).zip(calls) {
             inner.enter(call.depth, call.location, profile);
             if name.calls.starts_with(&inner.calls) {

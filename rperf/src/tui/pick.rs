@@ -63,12 +63,12 @@ fn heaviest(
 fn in_table(pane: &Pane, options: &Options, profile: &Profile) -> Option<Found> {
     let (table, line) = (&pane.table, pane.lines.get(pane.cursor)?);
     let is_covered = |sample: Sample| table.covers(&profile.origins[sample.origin]);
-    if let Some(selected) = line.call {
+    if let Some(selected) = line.call() {
         // The lines that lead to this one tell apart the places into which it is inlined.
         let mut outward = vec![profile.function_at(selected.call.location)];
         if calls::shape(options, profile) == Shape::Callees {
             let mut depth = selected.call.depth;
-            let above = pane.lines[..pane.cursor].iter().rev().map_while(|line| line.call);
+            let above = pane.lines[..pane.cursor].iter().rev().map_while(|line| line.call());
             for call in above.map(|line| line.call) {
                 if call.depth < depth {
                     depth = call.depth;

@@ -37,7 +37,7 @@ impl App {
             self.relist(profile);
             return self.explain_empty_graph(profile);
         }
-        if line.call.is_some() {
+        if line.call().is_some() {
             return;
         }
         // The row is split by what its keys leave open: its functions, else its threads, else its CPUs.
@@ -65,7 +65,7 @@ impl App {
         let Some([line, rest @ ..]) = pane.lines.get(pane.cursor..) else { return };
         let is_empty = line.is_open == Some(true)
             && pane.row(line).codes.len() == self.options.keys.len()
-            && rest.first().is_none_or(|next| next.call.is_none());
+            && rest.first().is_none_or(|next| next.call().is_none());
         let direction = calls::direction(&self.options, profile).filter(|_| is_empty);
         self.message =
             direction.map(|word| format!("this row has no {word}; r looks the other way"));

@@ -56,7 +56,8 @@ impl Flame {
         lanes: usize,
         weigh: impl Fn(&Origin, Count) -> Option<[(usize, u64); N]>,
     ) -> Self {
-        let mut labels = IndexSet::default();
+        let mut labels =
+            IndexSet::with_capacity_and_hasher(profile.functions.len(), RandomState::default());
         let mut intern = |name: String, kind| labels.insert_full(Label { name, kind }).0 as u32;
         intern("all".to_owned(), Kind::Group);
         let mut builder = Builder::new(lanes);

@@ -89,7 +89,7 @@ pub fn by_event(profile: &Profile, options: &Options) -> Vec<Grouped> {
     let core_types = profile.layout.core_types.len();
     let zeros = vec![Count::default(); core_types];
     // The usual table has a row for each function. Room that is not used costs nothing.
-    let usual_rows = profile.functions.len() / profile.layout.events.len().max(1);
+    let usual_rows = profile.functions.len() / profile.layout.events.len().max(1) * 9 / 8;
     let empty = |_| Grouped {
         rows: Rows::with_capacity(usual_rows),
         totals: zeros.clone(),

@@ -13,8 +13,9 @@ pub fn nest<'a>(
     keys: &[Key],
     rows: impl IntoIterator<Item = &'a Row>,
 ) -> Vec<Row> {
-    let mut lines = Vec::new();
-    nest_level(profile, keys, rows.into_iter().collect(), 0, &mut lines);
+    let rows: Vec<&Row> = rows.into_iter().collect();
+    let mut lines = Vec::with_capacity(2 * rows.len());
+    nest_level(profile, keys, rows, 0, &mut lines);
     lines
 }
 

@@ -91,15 +91,15 @@ pub(super) enum Ties {
 }
 
 /// Puts the heaviest first.
-pub(super) fn rank<T>(
-    items: &mut [T],
+pub(super) fn rank<T: Clone>(
+    items: &mut Vec<T>,
     row: fn(&T) -> &Row,
     ties: Ties,
     profile: &Profile,
     keys: &[Key],
 ) {
     const LOOSE_ROWS: usize = 512;
-    // Rows are large, so their places are sorted, and then each cycle of places is rotated.
+    // Rows are large, so their places are sorted, and each row is then copied once.
     let weights = |row: &Row| Reverse((row.weight(), row.own.period, row.own.samples));
     let mut order: Vec<_> = items.iter().map(|item| weights(row(item))).zip(0..).collect();
     order.sort_by_key(|&(weights, _)| weights);
@@ -118,13 +118,5 @@ pub(super) fn rank<T>(
             keys.iter().copied().chain([&DSO]).map(value).collect::<SmallVec<[_; 3]>>()
         });
     }
-    for start in 0..order.len() {
-        let mut place = start;
-        while order[place].1 != start {
-            let source = std::mem::replace(&mut order[place].1, place);
-            items.swap(place, source);
-            place = source;
-        }
-        order[place].1 = place;
-    }
+    *items = order.into_iter().map(|(_, index)| items[index].clone()).collect();
 }

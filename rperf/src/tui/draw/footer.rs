@@ -69,7 +69,8 @@ fn found(app: &App) -> String {
         let key = if app.mode == Mode::Search { "Enter" } else { "n" };
         return format!("{share:.2}% match; {key} goes to the next");
     }
-    match app.panes.iter().flat_map(|pane| &pane.lines).filter(|line| line.call.is_none()).count() {
+    match app.panes.iter().flat_map(|pane| &pane.lines).filter(|line| line.call().is_none()).count()
+    {
         rows if app.is_searching() => format!("{rows} rows so far"),
         1 => "1 row".to_owned(),
         rows => format!("{rows} rows"),

@@ -56,7 +56,7 @@ pub fn render(
     let heaviest = pane.lines.first().map_or(0, |line| pane.row(line).weight());
     for (index, line) in listed() {
         let row = pane.row(line);
-        let mut text = join(slots.iter().map(|&(column, width)| match (column, line.call) {
+        let mut text = join(slots.iter().map(|&(column, width)| match (column, line.call()) {
             (Some(column), None) => vec![row_cell(sheet, column, row, line.is_open, width)],
             (None, None) => bar(sheet, row, heaviest, width),
             (_, Some(call)) => vec![call_cell(sheet, column, call, line.is_open, width)],
