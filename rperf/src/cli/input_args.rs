@@ -290,11 +290,10 @@ impl<'a> Reader<'a> {
             return perfdata::read(input, &request);
         }
         ensure!(pprof::looks_like_pprof(&start), "it is neither a pprof profile nor perf.data");
+        const TOO_LARGE: &str = "it is over 1 GiB, the limit for a pprof profile";
+        ensure!(file.metadata()?.len() <= MAX_PPROF_BYTES, TOO_LARGE);
         (&file).take(MAX_PPROF_BYTES).read_to_end(&mut start)?;
-        ensure!(
-            start.len() as u64 <= MAX_PPROF_BYTES,
-            "it is over 1 GiB, the limit for a pprof profile"
-        );
+        ensure!(start.len() as u64 <= MAX_PPROF_BYTES, TOO_LARGE);
         pprof::read(&start, self.detail, &|message| {
             self.warn(&format!("{}: {message}", name(path)))
         })

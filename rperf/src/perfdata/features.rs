@@ -104,8 +104,8 @@ impl Features {
                 let _version_and_clock = fields.u64()?;
                 self.clock = Some((fields.u64()?, fields.u64()?));
             }
-            HYBRID_TOPOLOGY => {
-                self.core_types.clear();
+            // A list of CPUs is far more work than its bytes, so a pipe cannot repeat them.
+            HYBRID_TOPOLOGY if self.core_types.is_empty() => {
                 for _ in 0..fields.u32()?.min(MAX_CORE_TYPES as u32) {
                     let name = fields.string()?;
                     let cpus = fields.string()?.parse::<CpuSet>().unwrap_or_default();

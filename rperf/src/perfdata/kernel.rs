@@ -35,6 +35,8 @@ pub struct Kernel {
     image: Option<Image>,
     /// All that lies outside the image.
     pub space: Space,
+    /// The mappings that new ones have had to move.
+    pub moves: u64,
     running: OnceCell<Option<Kallsyms>>,
     sampled_modules: Cell<usize>,
 }
@@ -82,6 +84,7 @@ impl Kernel {
     fn place(&mut self, range: Range<u64>, file: MappedFile, version: u64) -> Result<()> {
         let Range { start, end } = range;
         let mapping = Mapping { start, end, file_offset: start, since: 0, file: Rc::new(file) };
+        self.moves += self.space.mappings_above(start) as u64;
         self.space.map(mapping, version)
     }
 

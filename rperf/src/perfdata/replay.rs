@@ -17,10 +17,14 @@ use super::threads::Threads;
 use super::{Request, layout};
 use crate::profile::{self, Callers, Count, Extra, Id, Layout, Name, Origin, Profile, Unit};
 
-/// How much a recording may make rperf remember: so many entries, and more for each of its bytes.
-/// Only a compressed one can come near.
-const FREE_ENTRIES: u64 = 1 << 20;
-const ENTRIES_PER_BYTE: u64 = 4;
+/// How much a recording may make rperf remember, copy and move: so many entries or mappings, and
+/// so many more for each of its bytes. Only a compressed one can come near.
+const ENTRIES: (u64, u64) = (1 << 20, 4);
+const COPIED_MAPPINGS: (u64, u64) = (2 << 20, 16);
+const MOVED_MAPPINGS: (u64, u64) = (32 << 20, 2048);
+/// The entries that a thread, a file or a function of the kernel counts as, and a name's bytes for each.
+const LARGE_ENTRY: usize = 16;
+const NAME_BYTES_PER_ENTRY: u64 = 16;
 
 pub struct Replay<'a> {
     pub events: Events,
@@ -39,7 +43,7 @@ pub struct Replay<'a> {
     /// The times of the first and the last sample.
     times: (u64, u64),
     /// The bytes of the records that may have left a name behind.
-    named_bytes: u64,
+    pub named_bytes: u64,
     unreadable: u64,
     in_guests: u64,
 }
@@ -85,18 +89,37 @@ impl<'a> Replay<'a> {
             abi::PERF_RECORD_KSYMBOL => self.add_kernel_function(record)?,
             _ => _ = self.note_change(record, event),
         }
+        self.check_size()
+    }
+
+    #[inline]
+    fn allowed(&self, (free, per_byte): (u64, u64)) -> u64 {
+        free + per_byte * self.input_bytes
+    }
+
+    #[inline]
+    pub fn check_size(&self) -> Result<()> {
         let profile = &self.profile;
+        let large = self.threads.len()
+            + self.locator.binaries.len()
+            + self.locator.kernel.space.mappings().len();
         let entries = profile.frames.len()
             + profile.samples().len()
             + profile.counts_of(Unit::Branches).len()
             + profile.counts_of(Unit::Loads).len()
             + self.counts.len()
-            + self.threads.len()
-            + self.locator.binaries.len();
+            + profile.origins.len()
+            + profile.locations.len()
+            + self.cgroups.len()
+            + LARGE_ENTRY * large;
         ensure!(
-            entries as u64 + self.named_bytes / 64
-                <= FREE_ENTRIES + ENTRIES_PER_BYTE * self.input_bytes,
+            entries as u64 + self.named_bytes / NAME_BYTES_PER_ENTRY <= self.allowed(ENTRIES),
             "it holds far more stacks and names than any real recording of its size"
+        );
+        ensure!(
+            self.threads.copies <= self.allowed(COPIED_MAPPINGS)
+                && self.threads.moves + self.locator.kernel.moves <= self.allowed(MOVED_MAPPINGS),
+            "it holds far more mappings than any real recording of its size"
         );
         Ok(())
     }

@@ -104,6 +104,8 @@ impl Session<'_> {
     fn take_from_perf(&mut self, record: Record) -> Result<()> {
         const UPDATES_NAME: u64 = 2;
         let (replay, mut fields) = (&mut self.replay, record.fields());
+        replay.named_bytes += record.body.len() as u64;
+        replay.check_size()?;
         match record.kind {
             record::FINISHED_ROUND => {
                 self.queue.finish_round(|record, event| replay.apply(record, event))?;

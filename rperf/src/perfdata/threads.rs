@@ -14,9 +14,6 @@ use crate::profile::{Id, Name, Origin, Profile};
 const LINGERING_THREADS: usize = 1024;
 /// Twice what the kernel allows by default.
 const MAX_MAPPINGS: usize = 128 * 1024;
-/// How many mappings forks may copy: so many, and more for each one that a record tells of.
-const FREE_COPIES: usize = 4 << 20;
-const COPIES_PER_MAPPING: usize = 256;
 
 /// The mappings of a process, or of the kernel.
 #[derive(Clone, Default)]
@@ -38,6 +35,11 @@ impl Space {
 
     pub fn mappings(&self) -> &[Mapping] {
         self.current.mappings()
+    }
+
+    /// How many mappings would have to make room for one at `address`.
+    pub fn mappings_above(&self, address: u64) -> usize {
+        self.mappings().len() - self.mappings().partition_point(|old| old.start <= address)
     }
 
     pub fn map(&mut self, mapping: Mapping, version: u64) -> Result<()> {
@@ -84,8 +86,9 @@ pub struct Threads {
     /// A thread's first name also goes to the samples before it.
     pub late_names: HashMap<Id<Name>, Id<Name>>,
     versions: u64,
-    mappings: usize,
-    copies: usize,
+    /// The mappings that forks have had to copy, and that new ones have had to move.
+    pub copies: u64,
+    pub moves: u64,
 }
 
 impl Threads {
@@ -156,14 +159,10 @@ impl Threads {
         let version = self.next_version();
         let space = Rc::clone(&self.get(pid, tid).space);
         let mut space = space.borrow_mut();
-        self.mappings += 1;
+        self.moves += space.mappings_above(mapping.start) as u64;
         if std::mem::take(&mut space.is_shared) {
-            self.copies += space.current.mappings().len();
+            self.copies += space.mappings().len() as u64;
         }
-        ensure!(
-            self.copies <= FREE_COPIES + COPIES_PER_MAPPING * self.mappings,
-            "its forks copy far more mappings than any real recording's do"
-        );
         space.map(mapping, version)
     }
 

@@ -8,14 +8,16 @@ use foldhash::HashMap;
 use prost::Message;
 use prost::encoding::{WireType, decode_key, decode_varint};
 
+use super::budget::Budget;
 use super::proto::{self, field};
 
 const GZIP: [u8; 2] = [0x1f, 0x8b];
-/// A file may unpack to this much, or to this many times its size. Real ones shrink about fivefold.
+/// A file may unpack to this much, or to this many times what has been read of it. Real ones shrink about fivefold.
 const ALWAYS_UNPACKED_BYTES: u64 = 128 << 20;
 const MAX_RATIO: u64 = 50;
 /// The limits on one sample, location or the like, and on how many strings, locations and so on there are.
 const MAX_MESSAGE_BYTES: usize = 256 * 1024;
+const MAX_STRING_BYTES: usize = 1 << 20;
 const MAX_ENTRIES: usize = 4 << 20;
 const MAX_SAMPLE_TYPES: usize = 512;
 pub const DAMAGED: &str = "it is not a whole pprof profile";
@@ -33,16 +35,18 @@ pub fn unpack(bytes: &[u8]) -> Result<(Cow<'_, [u8]>, bool)> {
     if !bytes.starts_with(&GZIP) {
         return Ok((bytes.into(), true));
     }
-    let limit = ALWAYS_UNPACKED_BYTES.max(MAX_RATIO * bytes.len() as u64);
-    let mut unpacked = Vec::new();
-    let is_whole = flate2::bufread::MultiGzDecoder::new(bytes)
-        .take(limit + 1)
-        .read_to_end(&mut unpacked)
-        .is_ok();
-    ensure!(
-        unpacked.len() as u64 <= limit,
-        "it unpacks to over {MAX_RATIO} times its size, which no real profile does"
-    );
+    let (mut decoder, mut unpacked) = (flate2::bufread::MultiGzDecoder::new(bytes), Vec::new());
+    let is_whole = loop {
+        match (&mut decoder).take(1 << 20).read_to_end(&mut unpacked) {
+            Ok(1..) => {}
+            ending => break ending.is_ok(),
+        }
+        let read = (bytes.len() - decoder.get_ref().len()) as u64;
+        ensure!(
+            unpacked.len() as u64 <= ALWAYS_UNPACKED_BYTES.max(MAX_RATIO * read),
+            "it unpacks to over {MAX_RATIO} times its size, which no real profile does"
+        );
+    };
     ensure!(
         !unpacked.starts_with(b"PERFILE"),
         "it is a gzipped perf.data; use `zcat FILE | rperf report -`"
@@ -108,11 +112,18 @@ pub struct Tables<'a> {
 }
 
 impl<'a> Tables<'a> {
-    pub fn add(&mut self, field: Field<'a>) -> Result<()> {
+    pub fn add(&mut self, field: Field<'a>, budget: &mut Budget) -> Result<()> {
+        let comments = self.header.comments.len();
         match field.number {
-            field::SAMPLE => {}
+            field::SAMPLE => return budget.add_sample(field.payload.len()),
             field::SAMPLE_TYPE => self.sample_types.push(field.decode()?),
-            field::STRING => self.strings.push(String::from_utf8_lossy(field.payload)),
+            field::STRING => {
+                let text = String::from_utf8_lossy(
+                    &field.payload[..field.payload.len().min(MAX_STRING_BYTES)],
+                );
+                budget.add_text(&text)?;
+                self.strings.push(text);
+            }
             field::MAPPING => self.mappings.push(field.decode()?),
             field::LOCATION => self.locations.push(field.small()?),
             field::FUNCTION => {
@@ -121,6 +132,7 @@ impl<'a> Tables<'a> {
             }
             _ => field.small().and_then(|_| self.header.merge(field.whole).context(DAMAGED))?,
         }
+        budget.add_table_entries(1 + self.header.comments.len() - comments)?;
         let entries = [
             self.strings.len(),
             16 * self.mappings.len(),

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use prost::Message;
 use smallvec::SmallVec;
 
+use super::budget::{BYTES_PER_STEP, Budget};
 use super::container::{DAMAGED, Fields, Tables, unpack};
 use super::extras;
 use super::labels::{self, Value};
@@ -19,11 +20,6 @@ use crate::profile::{
     Origin, Precision, Profile, Sample, UNKNOWN,
 };
 
-/// A few bytes can name a long stack, so the work and the memory that a file causes are bounded
-/// too: by this much, and by so many frames for each of its bytes, unpacked and packed.
-const ALWAYS_ALLOWED_FRAMES: usize = 1 << 20;
-const STEPS_PER_BYTE: usize = 8;
-const ENTRIES_PER_BYTE: usize = 4;
 const MAX_DEPTH: usize = 4096;
 const STRAY: &str = "it has a sample on a core type on which its event did not run";
 
@@ -32,13 +28,12 @@ pub fn short_name(path: &str) -> &str {
 }
 
 pub fn read(bytes: &[u8], detail: Detail, warn: &dyn Fn(&str)) -> Result<Profile> {
-    let entries = ALWAYS_ALLOWED_FRAMES + ENTRIES_PER_BYTE * bytes.len();
+    let mut budget = Budget::new(bytes.len());
     let (bytes, is_whole) = unpack(bytes)?;
-    let budget = Budget { steps: ALWAYS_ALLOWED_FRAMES + STEPS_PER_BYTE * bytes.len(), entries };
     let mut tables = Tables::default();
     for field in Fields(&bytes) {
         match field {
-            Ok(field) => tables.add(field)?,
+            Ok(field) => tables.add(field, &mut budget)?,
             Err(_) if !is_whole => break,
             Err(error) => return Err(error),
         }
@@ -61,23 +56,6 @@ pub fn read(bytes: &[u8], detail: Detail, warn: &dyn Fn(&str)) -> Result<Profile
     Ok(reader.profile)
 }
 
-struct Budget {
-    steps: usize,
-    entries: usize,
-}
-
-impl Budget {
-    fn spend(&mut self, steps: usize, profile: &Profile) -> Result<()> {
-        let entries = profile.frames.len()
-            + profile.locations.len()
-            + profile.origins.len()
-            + profile.samples().len();
-        let left = self.steps.checked_sub(steps).filter(|_| entries <= self.entries);
-        self.steps = left.context("it holds far more stacks than any real profile of its size")?;
-        Ok(())
-    }
-}
-
 struct Reader<'a> {
     budget: Budget,
     tables: &'a Tables<'a>,
@@ -94,7 +72,7 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn new(tables: &'a Tables, detail: Detail, budget: Budget) -> Result<Self> {
+    fn new(tables: &'a Tables, detail: Detail, mut budget: Budget) -> Result<Self> {
         let header = &tables.header;
         let metadata = header
             .comments
@@ -112,6 +90,7 @@ impl<'a> Reader<'a> {
                     .iter()
                     .map(|kind| (tables.string(kind.name), tables.string(kind.unit)))
                     .collect();
+                types.iter().try_for_each(|(name, _)| budget.add_text(name))?;
                 let (events, columns) = value_types::foreign_events(&types).into_iter().unzip();
                 let core_types = vec![CoreTypeInfo { name: "cpu".to_owned(), cpus: String::new() }];
                 (
@@ -158,6 +137,8 @@ impl<'a> Reader<'a> {
         let mut mappings = HashMap::default();
         for mapping in &tables.mappings {
             let path = tables.string(mapping.path);
+            let texts = path.len() + tables.string(mapping.build_id).len();
+            self.budget.spend(texts / BYTES_PER_STEP, profile)?;
             let name =
                 metadata.and_then(|metadata| metadata.mapping_names.get(&mapping.id.to_string()));
             let dso = Dso {
@@ -182,12 +163,13 @@ impl<'a> Reader<'a> {
             let offset = mapping.and_then(in_file).filter(|offset| {
                 self.detail.precision == Precision::Instruction && offset >> 48 == 0
             });
-            self.budget.spend(message.lines.len(), profile)?;
+            self.budget.add_table_entries(message.lines.len().saturating_sub(1))?;
             if message.lines.is_empty() {
                 message.lines.push(proto::Line::default());
             }
             let last = message.lines.len() - 1;
             let location = |(index, line): (usize, &proto::Line)| {
+                let known_functions = profile.functions.len();
                 let is_inlined = index < last || line.function >= first_inlined;
                 let name = *names.entry(line.function).or_insert_with(|| {
                     let function = tables.functions.get(&line.function);
@@ -208,14 +190,19 @@ impl<'a> Reader<'a> {
                     profile.locations.intern(Location { function, offset: offset.unwrap_or(0) });
                 let file =
                     tables.functions.get(&line.function).map_or("", |it| tables.string(it.file));
+                let name = profile.names[name].raw();
+                if profile.functions.len() > known_functions {
+                    self.budget.add_text(name)?;
+                }
+                self.budget.spend(1 + (name.len() + file.len()) / BYTES_PER_STEP, profile)?;
                 if offset.is_some() && !file.is_empty() {
                     let line = Line { file: profile.name(file), number: line.line as u32 };
                     profile.sources.lines.insert(location, line);
                 }
-                location
+                Ok(location)
             };
-            self.locations
-                .insert(message.id, message.lines.iter().enumerate().map(location).collect());
+            let inlined = message.lines.iter().enumerate().map(location).collect::<Result<_>>()?;
+            self.locations.insert(message.id, inlined);
         }
         Ok(())
     }
@@ -230,6 +217,9 @@ impl<'a> Reader<'a> {
             }
         };
         let labels = message.labels.iter().map(|label| (tables.string(label.key), value(label)));
+        let texts: usize = message.labels.iter().map(|label| tables.string(label.text).len()).sum();
+        let texts = texts + self.default_comm.len();
+        self.budget.spend(self.columns.len() + texts / BYTES_PER_STEP, profile)?;
         let origin = match &self.last_origin {
             Some((labels, origin)) if *labels == message.labels => *origin,
             _ => {
@@ -257,14 +247,17 @@ impl<'a> Reader<'a> {
             profile.add_to(unit, sample, count);
             return Ok(());
         }
-        let stack = message
-            .locations
-            .iter()
-            .flat_map(|id| self.locations.get(id).map_or(unknown, |inlined| inlined));
+        let mut passed = 0;
+        let stack = message.locations.iter().take(MAX_DEPTH).flat_map(|id| {
+            let inlined = self.locations.get(id).map_or(unknown, |inlined| inlined);
+            // All but the last are inlined, and need not be passed over one by one.
+            &inlined[if self.detail.inlined { 0 } else { inlined.len() - 1 }..]
+        });
         let stack = stack
+            .inspect(|_| passed += 1)
             .filter(|&&location| self.detail.inlined || !profile.function_at(location).is_inlined);
         self.stack.splice(.., stack.copied().take(if self.detail.stacks { MAX_DEPTH } else { 1 }));
-        self.budget.spend(self.stack.len(), profile)?;
+        self.budget.spend(passed, profile)?;
         let (&location, call_sites) = self.stack.split_first().unwrap_or((&self.unknown, &[]));
         let callers = call_sites.iter().rev().fold(Callers::NONE, |callers, &location| {
             profile.frames.intern(Frame { location, callers }).into()

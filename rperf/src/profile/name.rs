@@ -2,12 +2,14 @@
 
 use std::borrow::Borrow;
 use std::cell::OnceCell;
+use std::fmt::Write;
 use std::hash::{Hash, Hasher};
 
 use cpp_demangle::DemangleOptions;
 
-/// Crafted back-references can make a name expand exponentially.
+/// Crafted back-references can make a name expand exponentially. Past these, it stays mangled.
 const MAX_DEMANGLED_BYTES: usize = 64 * 1024;
+const MAX_GROWTH: usize = 100;
 
 #[derive(Clone, Debug)]
 pub struct Name {
@@ -53,12 +55,13 @@ impl Borrow<str> for Name {
     }
 }
 
-struct Bounded(String);
+/// A text, and the most bytes that it may have.
+struct Bounded(String, usize);
 
-impl std::fmt::Write for Bounded {
+impl Write for Bounded {
     fn write_str(&mut self, text: &str) -> std::fmt::Result {
         self.0.push_str(text);
-        if self.0.len() > MAX_DEMANGLED_BYTES { Err(std::fmt::Error) } else { Ok(()) }
+        if self.0.len() > self.1 { Err(std::fmt::Error) } else { Ok(()) }
     }
 }
 
@@ -67,11 +70,11 @@ fn demangle(raw: &str) -> Option<String> {
         return None;
     }
     let (symbol, version) = raw.split_at(raw.find('@').unwrap_or(raw.len()));
+    let mut text = Bounded(String::new(), MAX_DEMANGLED_BYTES.min(MAX_GROWTH * symbol.len()));
     // Rust first: its legacy mangling is also valid C++, with a hash at the end.
     if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
-        return Some(format!("{rust:#}{version}"));
+        return write!(text, "{rust:#}").ok().map(|()| text.0 + version);
     }
-    let mut text = Bounded(String::new());
     let options = DemangleOptions::new().no_return_type();
     cpp_demangle::Symbol::new(symbol).ok()?.structured_demangle(&mut text, &options).ok()?;
     Some(text.0 + version)

@@ -1,0 +1,135 @@
+use std::io::Write;
+use std::iter::repeat_n;
+
+use prost::encoding::{self, encode_varint};
+
+use crate::{assert_refused, report, report_on};
+
+const SAMPLE: u32 = 2;
+const MAPPING: u32 = 3;
+const LOCATION: u32 = 4;
+const FUNCTION: u32 = 5;
+const STRING: u32 = 6;
+
+fn field(number: u32, bytes: &[u8]) -> Vec<u8> {
+    let mut encoded = Vec::new();
+    encoding::bytes::encode(number, &bytes.to_vec(), &mut encoded);
+    encoded
+}
+
+/// Fields 1, 2 and so on.
+fn numbers(values: &[u64]) -> Vec<u8> {
+    let mut encoded = Vec::new();
+    (1..)
+        .zip(values)
+        .for_each(|(number, value)| encoding::uint64::encode(number, value, &mut encoded));
+    encoded
+}
+
+fn sample(locations: impl IntoIterator<Item = u64>, labels: &[u8]) -> Vec<u8> {
+    let mut ids = Vec::new();
+    locations.into_iter().for_each(|id| encode_varint(id, &mut ids));
+    field(SAMPLE, &[field(1, &ids), field(2, &[1]), labels.to_vec()].concat())
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+    encoder.write_all(bytes).and_then(|()| encoder.finish()).unwrap()
+}
+
+/// A profile whose strings 1 and 2 are `comm` and a megabyte, with `first` and then copies of
+/// `repeated` that unpack to just under the limit.
+fn bomb(first: &[u8], repeated: &[u8]) -> Vec<u8> {
+    let strings = [&b""[..], b"comm", &[b'<'; 1 << 20]].map(|text| field(STRING, text));
+    let start = gzip(&[&field(1, &[]), &strings.concat(), first].concat());
+    [start, gzip(&repeated.repeat((4 << 20) / repeated.len().max(1))).repeat(30)].concat()
+}
+
+#[test]
+fn zeros_however_many() {
+    assert_refused(&gzip(&[0; 4 << 20]).repeat(4000), "unpacks to over");
+}
+
+#[test]
+fn a_huge_sparse_file() {
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    file.write_all(&gzip(b"")).and_then(|()| file.as_file().set_len(1 << 40)).unwrap();
+    assert!(report(file.path()).1.contains("over 1 GiB"));
+}
+
+#[test]
+fn empty_entries() {
+    for number in [MAPPING, LOCATION, FUNCTION, STRING] {
+        assert_refused(&bomb(&[], &field(number, &[])), "names");
+    }
+    assert_refused(&bomb(&[], &field(13, &[0; 1000])), "names");
+    assert_refused(&bomb(&[], &field(SAMPLE, &[])), "far more stacks");
+    assert_refused(&bomb(&[], &field(LOCATION, &field(4, &[]).repeat(100_000))), "names");
+}
+
+#[test]
+fn text_that_grows_as_it_is_read() {
+    assert_refused(&bomb(&[], &field(STRING, &[0xff; 1 << 19])), "far more text");
+}
+
+#[test]
+fn long_stacks() {
+    let location = field(LOCATION, &[numbers(&[1]), field(4, &[]).repeat(4000)].concat());
+    assert_refused(
+        &bomb(&[location, sample([1], &[]).repeat(100_000)].concat(), &[]),
+        "far more stacks",
+    );
+    assert_refused(&bomb(&[], &sample(repeat_n(1, 200_000), &[])), "far more stacks");
+    let distinct = (0..500).map(|number| {
+        sample(repeat_n(1, 4000).chain((0..9).map(|bit| 1 + (number >> bit & 1))), &[])
+    });
+    let named = [
+        field(FUNCTION, &numbers(&[1, 1])),
+        field(LOCATION, &[numbers(&[2]), field(4, &numbers(&[1]))].concat()),
+    ];
+    let first: Vec<u8> = named.into_iter().chain(distinct).flatten().collect();
+    assert_refused(&bomb(&first, &[]), "far more stacks");
+}
+
+#[test]
+fn one_long_name_in_many_places() {
+    let labels = [[1, 2], [0, 0]].map(|label| sample([], &field(3, &numbers(&label))));
+    assert_refused(&bomb(&labels.concat().repeat(100_000), &[]), "far more stacks");
+    assert_refused(&bomb(&field(1, &numbers(&[2])).repeat(500), &[]), "far more text");
+    assert_refused(
+        &bomb(&field(MAPPING, &numbers(&[1, 0, 0, 0, 2])).repeat(100_000), &[]),
+        "far more",
+    );
+    let in_own_file = |id| {
+        let mapping = field(MAPPING, &numbers(&[id, 0, 0, 0, 2 + id]));
+        let location = [numbers(&[id, id]), field(4, &numbers(&[1]))].concat();
+        [
+            field(STRING, id.to_string().as_bytes()),
+            mapping,
+            field(LOCATION, &location),
+            sample([id], &[]),
+        ]
+        .concat()
+    };
+    let first: Vec<u8> =
+        (1..5000).flat_map(in_own_file).chain(field(FUNCTION, &numbers(&[1, 2]))).collect();
+    assert_refused(&bomb(&first, &[]), "far more text");
+}
+
+#[test]
+fn a_name_that_doubles_as_it_is_demangled() {
+    let digit = |index| char::from_digit(index, 36).unwrap().to_ascii_uppercase();
+    let pairs = (0..34).map(|index| format!("S_IS{0}_S{0}_E", digit(index))).collect::<String>();
+    let named = |id| {
+        let location = [numbers(&[id]), field(4, &numbers(&[id]))].concat();
+        let name = format!("_Z5f{id:04}1aIiE{pairs}");
+        [
+            field(STRING, name.as_bytes()),
+            field(FUNCTION, &numbers(&[id, 2 + id])),
+            field(LOCATION, &location),
+            sample([id], &[]),
+        ]
+        .concat()
+    };
+    assert_eq!(report_on(&bomb(&(1..50).flat_map(named).collect::<Vec<_>>(), &[])).0, 0);
+}
