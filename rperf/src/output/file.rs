@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, BufWriter, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -33,12 +33,11 @@ struct Place {
     kind: Kind,
 }
 
-#[derive(Clone, Copy, PartialEq)]
 enum Kind {
     /// A regular file, or none yet.
     Replaced,
-    /// A device or a FIFO.
-    Special,
+    /// A device or a FIFO, held so that no other can be put in its place.
+    Special(OwnedFd),
     /// One of the kernel's links to an open file, such as `/dev/stdout` leads to.
     Descriptor,
 }
@@ -59,7 +58,7 @@ impl Destination {
     pub fn write(&self, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
         match &self.place {
             None => buffered(io::stdout().lock(), fill),
-            Some(place) if place.kind == Kind::Replaced => place.replace(self.keeps_old, fill),
+            Some(place @ Place { kind: Kind::Replaced, .. }) => place.replace(self.keeps_old, fill),
             Some(place) => place.open().and_then(|file| buffered(file, fill)),
         }
         .with_context(|| failure(&self.path))
@@ -81,6 +80,13 @@ fn sudo_id(variable: &str) -> Option<u32> {
     std::env::var(variable).ok()?.parse().ok().filter(|_| geteuid().is_root())
 }
 
+/// Whether a link or a FIFO may have been planted, to redirect or to read what rperf writes.
+fn is_planted(entry: &fs::Stat, folder: &OwnedFd) -> Result<bool> {
+    let trusted = [Some(0), Some(geteuid().as_raw()), sudo_id("SUDO_UID")];
+    let is_shared = Mode::from_raw_mode(fs::fstat(folder)?.st_mode).contains(Mode::WOTH);
+    Ok(!trusted.contains(&Some(entry.st_uid)) && (geteuid().is_root() || is_shared))
+}
+
 impl Place {
     /// Walks the path a name at a time, to see who made each link in it.
     fn find(path: &Path) -> Result<Self> {
@@ -100,9 +106,8 @@ impl Place {
             let status = fs::fstat(&entry)?;
             match FileType::from_raw_mode(status.st_mode) {
                 FileType::Symlink => {
-                    let owner = status.st_uid;
                     ensure!(
-                        !geteuid().is_root() || owner == 0 || Some(owner) == sudo_id("SUDO_UID"),
+                        !is_planted(&status, &folder)?,
                         "it leads through another user's symbolic link; give the real path"
                     );
                     links += 1;
@@ -119,7 +124,10 @@ impl Place {
                 _ if !is_last => folder = entry,
                 FileType::Directory => bail!("it is a folder; name a file"),
                 FileType::RegularFile => return Ok(Self { folder, name, kind: Kind::Replaced }),
-                _ => return Ok(Self { folder, name, kind: Kind::Special }),
+                _ if is_planted(&status, &folder)? => {
+                    bail!("it is another user's FIFO or device; name a file")
+                }
+                _ => return Ok(Self { folder, name, kind: Kind::Special(entry) }),
             }
         }
         bail!("the path is empty; name a file")
@@ -135,12 +143,13 @@ impl Place {
     }
 
     fn open(&self) -> Result<File> {
-        let is_special = self.kind == Kind::Special;
-        let how = if is_special { OFlags::NOFOLLOW } else { OFlags::APPEND };
-        let flags = how | OFlags::WRONLY | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let file = File::from(fs::openat(&self.folder, &self.name, flags, Mode::empty())?);
-        ensure!(!(is_special && file.metadata()?.is_file()), "it was replaced during the run");
-        Ok(file)
+        let flags = OFlags::WRONLY | OFlags::NOCTTY | OFlags::CLOEXEC;
+        Ok(File::from(match &self.kind {
+            Kind::Special(held) => {
+                fs::open(format!("/proc/self/fd/{}", held.as_raw_fd()), flags, Mode::empty())?
+            }
+            _ => fs::openat(&self.folder, &self.name, flags | OFlags::APPEND, Mode::empty())?,
+        }))
     }
 
     /// A new, hidden file beside the real one.
@@ -160,15 +169,17 @@ impl Place {
     ) -> Result<()> {
         let (draft, file) = self.draft()?;
         let rename = |from: &OsStr, to: &OsStr| fs::renameat(&self.folder, from, &self.folder, to);
-        let written = buffered(&file, fill).and_then(|()| {
-            file.sync_all()?;
-            let mut old = self.name.clone();
-            old.push(".old");
-            match keeps_old.then(|| rename(&self.name, &old)) {
-                None | Some(Ok(()) | Err(Errno::NOENT)) => Ok(rename(draft.as_ref(), &self.name)?),
-                Some(Err(error)) => Err(error).context("cannot keep the previous file as .old"),
+        let written = buffered(&file, fill).and_then(|()| Ok(file.sync_all()?));
+        written.inspect_err(|_| _ = fs::unlinkat(&self.folder, &draft, AtFlags::empty()))?;
+        let mut old = self.name.clone();
+        old.push(".old");
+        let placed = match keeps_old.then(|| rename(&self.name, &old)) {
+            None | Some(Ok(()) | Err(Errno::NOENT)) => {
+                rename(draft.as_ref(), &self.name).context("cannot replace the previous file")
             }
-        });
-        written.inspect_err(|_| _ = fs::unlinkat(&self.folder, &draft, AtFlags::empty()))
+            Some(Err(error)) => Err(error).context("cannot keep the previous file as .old"),
+        };
+        // Whoever can write to the folder can block a name, but must not cost the user a run.
+        placed.with_context(|| format!("the new one is beside it as {draft}"))
     }
 }
