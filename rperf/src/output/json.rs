@@ -6,6 +6,7 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::json;
 
 use super::columns::Sheet;
+use super::names::is_active;
 use crate::profile::{Count, Overhead, Profile};
 use crate::view::{self, Options, Row, Value};
 
@@ -41,7 +42,7 @@ pub(super) fn write_line(out: &mut impl Write, document: &impl Serialize) -> io:
     writeln!(out)
 }
 
-/// Also escapes DEL and the C1 controls, which JSON allows in a string and a terminal obeys.
+/// Also escapes DEL, the C1 controls and marks of direction, which JSON allows in a string and a terminal obeys.
 struct TerminalSafe;
 
 impl serde_json::ser::Formatter for TerminalSafe {
@@ -51,7 +52,7 @@ impl serde_json::ser::Formatter for TerminalSafe {
         text: &str,
     ) -> io::Result<()> {
         let mut written = 0;
-        for (at, control) in text.char_indices().filter(|(_, letter)| letter.is_control()) {
+        for (at, control) in text.char_indices().filter(|(_, letter)| is_active(*letter)) {
             write!(out, "{}\\u{:04x}", &text[written..at], u32::from(control))?;
             written = at + control.len_utf8();
         }

@@ -4,12 +4,14 @@ use std::borrow::Cow;
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-/// Escapes whatever a terminal would act on, or that would reorder or break the line.
+/// Whether a terminal would act on it, or it would reorder or break the line.
+pub fn is_active(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+}
+
+/// Escapes every character that [is active](is_active).
 pub fn printable(name: &str) -> Cow<'_, str> {
-    let is_active = |c: char| {
-        c.is_control()
-            || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
-    };
     // The first test is much the quicker, and passes nearly every name.
     let is_plain = name.bytes().fold(true, |all, byte| all & (b' '..=b'~').contains(&byte));
     if is_plain || !name.contains(is_active) {
@@ -97,7 +99,9 @@ fn fold_brackets(name: &str, [open, close]: [u8; 2], limit: usize) -> String {
     let (mut depth, mut kept_from) = (0, 0);
     for at in memchr::memchr2_iter(open, close, name.as_bytes()) {
         let (before, is_open) = (&name[..at], name.as_bytes()[at] == open);
-        if before.trim_end_matches(['<', '>', '=']).ends_with("operator") || before.ends_with('-') {
+        // No operator has more than three signs, and a crafted name can have thousands in a row.
+        let signs = before.bytes().rev().take(3).take_while(|byte| b"<>=".contains(byte)).count();
+        if before[..at - signs].ends_with("operator") || before.ends_with('-') {
             continue;
         }
         if is_open {

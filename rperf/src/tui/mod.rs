@@ -9,6 +9,8 @@ mod calls;
 mod code;
 mod draw;
 mod flame;
+#[cfg(test)]
+mod hostile_tests;
 mod pane;
 mod pick;
 mod search;
@@ -28,6 +30,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use crossterm::event::{Event, EventStream, MouseEventKind};
 use futures_util::StreamExt;
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep, sleep_until};
 
 pub use self::annotator::Annotator;
@@ -161,6 +164,7 @@ async fn run_app<'a, F: Feed>(
     };
     session.refresh()?;
     let mut input = EventStream::new();
+    let mut continued = signal(SignalKind::from_raw(libc::SIGCONT))?;
     let mut interrupt = std::pin::pin!(interrupt);
     let (mut demangler, mut has_changed) = (Demangler::default(), true);
     loop {
@@ -177,6 +181,8 @@ async fn run_app<'a, F: Feed>(
         let has_chores = app.is_searching() || demangler.is_behind(profile);
         tokio::select! {
             () = &mut interrupt => return Ok(()),
+            // If the terminal has gone, the next frame says so.
+            _ = continued.recv() => drop(session.screen.resume()),
             Some(ending) = async { Some(live.as_mut()?.feed.run(profile).await) } => {
                 session.app.status.ending = Some(ending?);
                 session.live = None;

@@ -21,9 +21,12 @@ pub struct Screen(std::mem::ManuallyDrop<Terminal<CrosstermBackend<BufWriter<Std
 impl Screen {
     pub fn take() -> io::Result<Self> {
         // The message of a panic must appear on the restored screen.
-        let print_panic = std::panic::take_hook();
+        let (print_panic, owner) = (std::panic::take_hook(), std::thread::current().id());
         std::panic::set_hook(Box::new(move |panic| {
-            give_back();
+            // The screen outlives any other thread.
+            if std::thread::current().id() == owner {
+                give_back();
+            }
             print_panic(panic);
         }));
         let backend = CrosstermBackend::new(BufWriter::with_capacity(64 * 1024, io::stdout()));
@@ -46,6 +49,12 @@ impl Screen {
     pub fn suspend(&mut self) -> io::Result<()> {
         give_back();
         rustix::process::kill_current_process_group(rustix::process::Signal::TSTP)?;
+        self.resume()
+    }
+
+    /// Takes the terminal again after a stop, during which a shell may have had it.
+    pub fn resume(&mut self) -> io::Result<()> {
+        terminal::disable_raw_mode()?;
         enter()?;
         self.invalidate()
     }
@@ -68,5 +77,48 @@ fn give_back() {
         // A terminal that has gone needs no restoring.
         crossterm::execute!(io::stdout(), Print(MOUSE_OFF), LeaveAlternateScreen, Show).ok();
         terminal::disable_raw_mode().ok();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+    use std::io::Read;
+    use std::process::Command;
+
+    use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+    use rustix::termios::tcgetattr;
+
+    /// The test runs itself again, on a terminal of its own.
+    #[test]
+    fn a_panic_is_printed_on_a_restored_terminal() {
+        const INSIDE: &str = "RPERF_TEST_ON_TERMINAL";
+        if std::env::var_os(INSIDE).is_some() {
+            // Only the hook may restore it.
+            std::mem::forget(super::Screen::take().unwrap());
+            panic!("on purpose");
+        }
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let mut outside = File::from(openpt(flags).unwrap());
+        unlockpt(&outside).unwrap();
+        let inside = ioctl_tiocgptpeer(&outside, flags).unwrap();
+        let (before, end) = (tcgetattr(&inside).unwrap(), || inside.try_clone().unwrap());
+        let status = Command::new(std::env::current_exe().unwrap())
+            .args(["--nocapture", "a_panic_is_printed_on_a_restored_terminal"])
+            .envs([(INSIDE, "1"), ("RUST_BACKTRACE", "0")])
+            .stdin(end())
+            .stdout(end())
+            .stderr(end())
+            .status();
+        assert!(!status.unwrap().success());
+        assert_eq!(tcgetattr(&inside).unwrap().local_modes, before.local_modes);
+        drop(inside);
+        let mut shown = Vec::new();
+        // A terminal's output ends in an error.
+        outside.read_to_end(&mut shown).ok();
+        let shown = String::from_utf8_lossy(&shown);
+        let steps = ["\x1b[?1049h", super::MOUSE_OFF, "\x1b[?1049l", "\x1b[?25h", "on purpose"];
+        let places = steps.map(|step| shown.find(step));
+        assert!(places[0].is_some() && places.is_sorted(), "{shown:?}");
     }
 }
