@@ -9,7 +9,6 @@ use super::counts::Places;
 use super::finder::Found;
 use super::source_files::{Author, SourcePaths};
 use super::{Instruction, Listing};
-use crate::normalise::DWARF_STACK_BYTES;
 use crate::profile::{Id, Line, Name, Profile, Table};
 use crate::symbols::SourceFrame;
 
@@ -128,7 +127,7 @@ pub(super) fn start(
         sender.send(source).ok();
     };
     let thread = std::thread::Builder::new().name("rperf-source".into());
-    thread.stack_size(DWARF_STACK_BYTES).spawn(read).ok().map(|_| receiver)
+    thread.spawn(read).ok().map(|_| receiver)
 }
 
 /// The lines that the profile itself holds. Anyone may have written it, so no file is read.

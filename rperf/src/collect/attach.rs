@@ -11,6 +11,7 @@ use foldhash::{HashMap, HashSet};
 use rperf_common::fold_log::{Record, Records};
 
 use super::events::{Events, Reach};
+use super::side_band::SideBand;
 use super::tracker::Tracker;
 use super::{explain, procfs};
 use crate::machine::Machine;
@@ -46,11 +47,8 @@ impl Attacher {
         let mut attacher = Self::default();
         let family = if pids.is_empty() { Vec::new() } else { procfs::with_descendants(pids) };
         let threads: Vec<u32> = family.iter().copied().flat_map(procfs::threads).collect();
-        let needed =
-            (threads.len() + tids.len()) * events.descriptors_each() + machine.online.len() + 32;
-        if needed as u64 > process::file_limit() {
-            return Err(explain::too_many_files(needed));
-        }
+        let rings = SideBand::DESCRIPTORS_EACH * machine.online.len();
+        explain::check_room((threads.len() + tids.len()) * events.descriptors_each() + rings)?;
         threads
             .into_iter()
             .try_for_each(|tid| attacher.attach(events, machine, tid, Reach::Descendants))?;

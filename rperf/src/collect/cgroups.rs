@@ -94,13 +94,12 @@ impl CgroupPaths {
 }
 
 fn walk(root: &Path, by_id: &mut HashMap<u64, String>) {
-    let mut unread = vec![String::new()];
+    let mut unread = vec![PathBuf::new()];
     while let Some(path) = unread.pop() {
-        let entries =
-            fs::read_dir(root.join(path.trim_start_matches('/'))).into_iter().flatten().flatten();
+        let entries = fs::read_dir(root.join(&path)).into_iter().flatten().flatten();
         for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
-            let inner = format!("{path}/{}", entry.file_name().to_string_lossy());
-            by_id.insert(entry.ino(), inner.clone());
+            let inner = path.join(entry.file_name());
+            by_id.insert(entry.ino(), format!("/{}", inner.display()));
             unread.push(inner);
         }
     }

@@ -62,6 +62,7 @@ impl Collector {
             locator.kernel.forget_transient();
             self.swept_at = cutoff;
         }
+        locator.tracker.files.trouble.take().inspect(|why| profile.note(why));
         if self.are_kernel_names_hidden && locator.has_kernel_samples {
             profile.note(&explain::hidden_kernel_names());
         }

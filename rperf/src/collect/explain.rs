@@ -20,8 +20,11 @@ pub fn missing_capabilities() -> Vec<&'static str> {
 }
 
 pub fn is_locked_down() -> bool {
-    std::fs::read_to_string("/sys/kernel/security/lockdown")
-        .is_ok_and(|modes| modes.contains("[confidentiality]"))
+    // A container often has no securityfs.
+    let has = |path, text| std::fs::read_to_string(path).map(|all| all.contains(text));
+    has("/sys/kernel/security/lockdown", "[confidentiality]")
+        .or_else(|_| has("/proc/cmdline", "lockdown=confidentiality"))
+        .unwrap_or(false)
 }
 
 pub fn sysctl(name: &str) -> Option<i64> {
@@ -41,6 +44,22 @@ pub fn too_many_files(needed: usize) -> Error {
     let limit = process::file_limit();
     anyhow!(
         "the limit on open files is {limit}, and this run needs about {needed}: raise it with `ulimit -n {needed}`"
+    )
+}
+
+/// Refuses a run whose events take more descriptors than it may have.
+pub fn check_room(descriptors: usize) -> Result<(), Error> {
+    /// For rperf's maps and programs, and the first files that it names.
+    const SPARE: usize = 48;
+    let needed = descriptors + SPARE;
+    if needed as u64 > process::file_limit() { Err(too_many_files(needed)) } else { Ok(()) }
+}
+
+pub fn no_room_for_programs() -> String {
+    let limit = process::file_limit();
+    format!(
+        "some programs have no names, as the limit on open files is {limit}: raise it with `ulimit -n {}`",
+        2 * limit + 1024
     )
 }
 
@@ -75,9 +94,12 @@ pub fn event(name: &str, error: &io::Error) -> Error {
     let cause = match error.raw_os_error() {
         Some(libc::EPERM | libc::EACCES) => {
             let paranoia = sysctl("perf_event_paranoid").unwrap_or(2);
-            &format!(
-                "not permitted with kernel.perf_event_paranoid={paranoia}; run with sudo or grant CAP_PERFMON"
-            )
+            // Debian's kernels add a level at which CAP_PERFMON is not enough.
+            let remedy = match paranoia {
+                3.. => "run with sudo, or set it to 2 with sysctl and grant CAP_PERFMON",
+                _ => "run with sudo or grant CAP_PERFMON",
+            };
+            &format!("not permitted with kernel.perf_event_paranoid={paranoia}; {remedy}")
         }
         Some(libc::ENOENT | libc::ENODEV | libc::ENXIO) => {
             "this machine does not have it (a VM often has no hardware events); try cpu-clock, or see `rperf list`"

@@ -1,17 +1,17 @@
 //! Opens the very file that a live process mapped, whatever is at its path by now.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use foldhash::HashMap;
 
 use super::jits::Jits;
 use super::pacing::Findings;
-use super::procfs;
-use crate::normalise::{Code, CodeInfo, MappedFile, Mapping};
+use super::{explain, procfs};
+use crate::normalise::{Code, CodeInfo, MappedFile, Mapping, OVERWRITTEN};
 use crate::symbols::{Contents, Elf, FileSymbols, Root, change_time, open_regular};
 use crate::sys::process;
 
@@ -25,6 +25,7 @@ const MAX_IDLE_FILES: usize = 128;
 pub struct Holder {
     pub pid: u32,
     pub tid: u32,
+    pub time: u64,
     pub ancestors: [u32; 3],
 }
 
@@ -54,6 +55,8 @@ pub struct Files {
     vdso: Option<Rc<Code>>,
     pub findings: Findings,
     pub jits: Jits,
+    /// Why a file had to go without names, for the profile's notes.
+    pub trouble: Option<String>,
 }
 
 impl Files {
@@ -66,7 +69,7 @@ impl Files {
     fn find(&mut self, mapping: &Mapping, holder: Holder) -> Rc<Code> {
         let file = &*mapping.file;
         if file.is_anonymous() {
-            return self.jits.code(holder.pid);
+            return self.jits.code(holder.pid, holder.time);
         }
         let path = file.path.as_os_str().as_bytes();
         let path = Path::new(std::ffi::OsStr::from_bytes(
@@ -87,7 +90,7 @@ impl Files {
                 opened.checked_at = now;
             } else if is_older
                 && !opened.contents().is_overwritten()
-                && open(mapping, path, holder).is_some()
+                && open(mapping, path, holder).is_ok()
             {
                 opened.valid_from = file.seen_at;
             }
@@ -96,6 +99,7 @@ impl Files {
             }
         }
         let found = open(mapping, path, holder);
+        let found = found.map_err(|why| self.trouble = why.or(self.trouble.take())).ok();
         // One that is out of reach while its process lives would be so however soon rperf came.
         self.findings.missed +=
             u64::from(found.is_none() && file.inode != 0 && !procfs::is_running(holder.tid));
@@ -140,34 +144,55 @@ impl Opened {
     }
 }
 
-fn open(mapping: &Mapping, path: &Path, holder: Holder) -> Option<File> {
+/// How a file was found.
+#[derive(Clone, Copy, PartialEq)]
+enum Way {
+    /// It is the program that a process runs, which the kernel lets nobody write to.
+    Running,
+    Mapped,
+    Path,
+}
+
+/// The error is a note for the user, if there is anything to say.
+fn open(mapping: &Mapping, path: &Path, holder: Holder) -> Result<File, Option<String>> {
     if mapping.file.inode == 0 {
-        return None;
+        return Err(None);
     }
     // These links lead to a file that is still mapped, even if it is deleted or in another namespace.
     let links = |task| {
         [
-            format!("/proc/{task}/map_files/{:x}-{:x}", mapping.start, mapping.end),
-            format!("/proc/{task}/exe"),
+            (format!("/proc/{task}/map_files/{:x}-{:x}", mapping.start, mapping.end), Way::Mapped),
+            (format!("/proc/{task}/exe"), Way::Running),
         ]
     };
-    let linked = holder.tasks().flat_map(links).filter_map(|link| open_regular(link.as_ref()).ok());
-    let by_path = holder.roots().filter_map(|root| root.open(path).ok());
-    let mut candidates = linked.map(|file| (file, true)).chain(by_path.map(|file| (file, false)));
-    candidates
-        .find(|(file, is_mapped)| is_same_file(file, *is_mapped, &mapping.file))
-        .map(|(file, _)| file)
+    let linked =
+        holder.tasks().flat_map(links).map(|(link, way)| (open_regular(link.as_ref()), way));
+    let by_path = holder.roots().map(|root| (root.open(path), Way::Path));
+    let mut note = None;
+    for (found, way) in linked.chain(by_path) {
+        match found.and_then(|file| Ok((file.metadata()?, file))) {
+            Ok((metadata, file)) if mapping.file.is_inode_of(&metadata) => {
+                if is_unchanged(&metadata, way, &mapping.file) {
+                    return Ok(file);
+                }
+                note = Some(OVERWRITTEN.to_owned());
+            }
+            Err(error) if error.raw_os_error() == Some(libc::EMFILE) => {
+                note = Some(explain::no_room_for_programs());
+            }
+            _ => {}
+        }
+    }
+    Err(note)
 }
 
-fn is_same_file(candidate: &File, is_mapped: bool, mapped: &MappedFile) -> bool {
-    let Ok(metadata) = candidate.metadata() else { return false };
-    // A rebuilt file often gets the old one's inode number. Deleting a mapped file changes it too, but not its bytes.
-    let now = SystemTime::now();
-    let since_mapping =
-        now - Duration::from_nanos(process::now().saturating_sub(mapped.seen_at))..now;
-    let is_changed = since_mapping.contains(&change_time(&metadata));
+/// A rebuilt file often gets the old one's inode number. Deleting a mapped file changes it too, but not its bytes.
+fn is_unchanged(metadata: &Metadata, way: Way, mapped: &MappedFile) -> bool {
+    let since_mapping = process::date_of(mapped.seen_at)..SystemTime::now();
     let is_written = metadata.modified().is_ok_and(|modified| since_mapping.contains(&modified));
-    mapped.is_inode_of(&metadata) && !(is_changed && (is_written || !is_mapped))
+    !since_mapping.contains(&change_time(metadata))
+        || way == Way::Running
+        || (way == Way::Mapped && !is_written)
 }
 
 /// The kernel gives every 64-bit process the same vDSO.

@@ -120,6 +120,11 @@ impl Collector {
             // Following running threads would take a descriptor for each thread and CPU.
             _ => Subject::Everyone,
         };
+        let per_cpu = match plan.target.scope {
+            Scope::Machine | Scope::Cgroups(_) => chosen.len() * cgroups.len().max(1),
+            Scope::Command | Scope::Tasks { .. } => 0,
+        };
+        explain::check_room((SideBand::DESCRIPTORS_EACH + per_cpu) * plan.machine.online.len())?;
         let side_band = SideBand::open(subject, plan.machine.online.iter())?;
         let loaded = programs::load(&plan, &chosen, &side_band)?;
         loaded.logs.allow_copies(true);

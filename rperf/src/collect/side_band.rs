@@ -55,6 +55,9 @@ pub struct SideBand {
 }
 
 impl SideBand {
+    /// For a CPU: its ring, and the copy that is waited on.
+    pub const DESCRIPTORS_EACH: usize = 2;
+
     /// With [`Subject::Thread`], the records are those of the command that the thread starts next.
     pub fn open(subject: Subject, cpus: impl Iterator<Item = u32>) -> Result<Self> {
         let ring_bytes = RING_BYTES.max(rustix::param::page_size());

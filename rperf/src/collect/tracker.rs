@@ -30,6 +30,12 @@ impl Sighting {
     }
 }
 
+impl Holder {
+    fn new(seen: Sighting, image: &Image) -> Self {
+        Self { pid: seen.pid, tid: seen.tid, time: seen.span.last, ancestors: image.ancestors }
+    }
+}
+
 impl Tracker {
     pub fn new(side_band: SideBand) -> Self {
         Self { side_band, processes: Processes::default(), files: Files::default() }
@@ -43,6 +49,7 @@ impl Tracker {
                     on_fork(parent_thread, tid, time);
                     if pid == tid {
                         self.processes.fork(parent, pid, time);
+                        self.files.jits.on_fork(pid, time);
                     }
                 }
                 Change::Exec { pid } => self.processes.exec(pid, time),
@@ -71,7 +78,7 @@ impl Tracker {
         }
         let image = self.processes.at(seen.pid, seen.span.last);
         if std::mem::take(&mut image.has_new_mappings) && image.until.is_none() {
-            let holder = Holder { pid: seen.pid, tid: seen.tid, ancestors: image.ancestors };
+            let holder = Holder::new(seen, image);
             for mapping in image.space.mappings().iter().filter(|mapping| mapping.since > 0) {
                 self.files.code(mapping, holder);
             }
@@ -89,7 +96,7 @@ impl Tracker {
             self.look(seen);
         }
         let image = self.image(seen);
-        (image.space.clone(), Holder { pid: seen.pid, tid: seen.tid, ancestors: image.ancestors })
+        (image.space.clone(), Holder::new(seen, image))
     }
 
     /// After a sample outside all mappings: `mremap` has no record. Tells whether it looked.

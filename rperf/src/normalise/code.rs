@@ -3,17 +3,21 @@
 use std::cell::{OnceCell, RefCell, RefMut};
 use std::path::Path;
 use std::rc::Rc;
+use std::time::SystemTime;
 
 use super::ranges::{Range, Ranges};
 use foldhash::HashMap;
 use rperf_common::branch::BranchType;
 
 use super::instruction;
+use super::unnamed::Unnamed;
 use crate::profile::{Dso, Epoch, Function, Id, Location, Precision, Profile, UNKNOWN};
 use crate::symbols::{FileSymbols, JitMap, Symbol, Symbols, Variables};
 use crate::unwind::FileRules;
 
 pub const KERNEL: &str = "[kernel.kallsyms]";
+pub const OVERWRITTEN: &str =
+    "a program or library changed on disk while in use, so some of its functions have no names";
 
 #[derive(Clone, Debug, Default)]
 pub struct CodeInfo {
@@ -71,11 +75,10 @@ enum Names {
     File(Rc<FileSymbols>),
     /// Offsets are addresses, which must not reach the profile.
     Memory(Box<dyn Symbols>),
-    /// As `Memory`, but the map may name an address only after its samples. Until then its
-    /// location's offset is the address XOR `key`, the first such address.
+    /// As `Memory`, but the map may name an address only after its samples.
     Generated {
         map: Box<JitMap>,
-        key: OnceCell<u64>,
+        unnamed: Unnamed,
     },
 }
 
@@ -156,7 +159,7 @@ impl Code {
     }
 
     pub fn generated(info: CodeInfo, map: JitMap) -> Rc<Self> {
-        Self::new(info, Names::Generated { map: Box::new(map), key: OnceCell::new() })
+        Self::new(info, Names::Generated { map: Box::new(map), unnamed: Unnamed::default() })
     }
 
     fn new(info: CodeInfo, names: Names) -> Rc<Self> {
@@ -303,9 +306,12 @@ impl Code {
                 if precision == Precision::Instruction {
                     profile.offer_binary(profile.functions[function].dso, file.binary());
                 }
+                if file.has_failed() {
+                    profile.note(OVERWRITTEN);
+                }
                 range.start
             }
-            Names::Generated { key, .. } if is_transient => offset ^ key.get_or_init(|| offset),
+            Names::Generated { unnamed, .. } if is_transient => unnamed.number(offset),
             _ => 0,
         };
         let whole = profile.locations.intern(Location { function, offset });
@@ -313,8 +319,9 @@ impl Code {
     }
 
     /// Reads what has been added to the map of generated code, and tells whether anything has.
-    pub fn follow_map(&self) -> bool {
-        let has_grown = matches!(&self.names, Names::Generated { map, .. } if map.follow());
+    pub fn follow_map(&self, not_after: Option<SystemTime>) -> bool {
+        let has_grown =
+            matches!(&self.names, Names::Generated { map, .. } if map.follow(not_after));
         if has_grown {
             self.cache.take();
         }
@@ -323,7 +330,7 @@ impl Code {
 
     /// Whether this is generated code that has been sampled, and has no map.
     pub fn lacks_map(&self) -> bool {
-        matches!(&self.names, Names::Generated { map, key } if map.is_empty() && key.get().is_some())
+        matches!(&self.names, Names::Generated { map, unnamed } if map.is_empty() && !unnamed.is_empty())
     }
 
     /// The unnamed locations of generated code that its map names by now, each with its new one.
@@ -332,15 +339,14 @@ impl Code {
         precision: Precision,
         profile: &mut Profile,
     ) -> Vec<(Id<Location>, Id<Location>)> {
-        let Names::Generated { map, key } = &self.names else { return Vec::new() };
-        let Some(key) = key.get() else { return Vec::new() };
-        let unknown = self.info.function(UNKNOWN, profile);
-        let unnamed = profile.locations.iter().filter(|(_, at)| at.function == unknown);
-        let named: Vec<_> = unnamed
-            .map(|(id, at)| (id, at.offset ^ key))
-            .filter(|&(_, address)| map.function_at(address).is_some())
-            .collect();
-        named.into_iter().map(|(id, at)| (id, self.locate(at, precision, profile))).collect()
+        let Names::Generated { map, unnamed } = &self.names else { return Vec::new() };
+        let function = self.info.function(UNKNOWN, profile);
+        let rename = |(address, offset)| {
+            let old = profile.locations.find(&Location { function, offset })?;
+            Some((old, self.locate(address, precision, profile)))
+        };
+        let named = unnamed.take(|address| map.function_at(address).is_some());
+        named.into_iter().filter_map(rename).collect()
     }
 
     /// Forgets the places of modules and BPF programs, which may have been unloaded.

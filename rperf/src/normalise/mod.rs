@@ -8,11 +8,12 @@ mod instruction;
 mod processes;
 mod ranges;
 mod resolver;
+mod unnamed;
 
 pub use self::address_space::{AddressSpace, MappedFile, Mapping, Span};
 pub use self::caller_chain::CallerChain;
-pub use self::code::{Code, CodeInfo, KERNEL, Place, Run};
+pub use self::code::{Code, CodeInfo, KERNEL, OVERWRITTEN, Place, Run};
 pub use self::data::name_data;
 pub use self::instruction::arm64 as arm64_branch_type;
 pub use self::processes::{Image, Processes};
-pub use self::resolver::{DWARF_STACK_BYTES, Resolver};
+pub use self::resolver::Resolver;

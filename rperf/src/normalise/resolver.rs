@@ -17,8 +17,6 @@ const REST_FOR_LINES: u32 = 10;
 const MAX_REST: Duration = Duration::from_secs(60);
 /// How long a final output waits for one file.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// DWARF is parsed by recursion, as deep as its entries nest.
-pub const DWARF_STACK_BYTES: usize = 256 << 20;
 
 struct Question {
     file: Arc<DwarfFile>,
@@ -166,8 +164,7 @@ impl Resolver {
 
 fn start() -> (Sender<Question>, Receiver<Answer>) {
     let ((ask, questions), (answer, answers)) = (mpsc::channel(), mpsc::channel());
-    let thread =
-        std::thread::Builder::new().name("rperf-dwarf".into()).stack_size(DWARF_STACK_BYTES);
+    let thread = std::thread::Builder::new().name("rperf-dwarf".into());
     thread.spawn(move || serve(&questions, &answer)).ok();
     (ask, answers)
 }

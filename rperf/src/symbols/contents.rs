@@ -5,12 +5,16 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
-use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::fs::{Mode, OFlags, ResolveFlags, SeekFrom};
 
 /// The most that one read may ask for. The symbol tables of the largest programs stay below it.
 const MAX_READ_BYTES: u64 = 192 << 20;
+/// A longer read must not cross a hole. A sparse file costs its owner nothing, whatever it claims.
+const MAX_SPARSE_BYTES: u64 = 1 << 20;
 const MAX_NAME_BYTES: u64 = 16 * 1024;
 
 /// Changes when a file is written to.
@@ -31,20 +35,29 @@ pub struct Contents {
     file: Option<(File, Stamp)>,
     /// The offset and bytes of each part that is held in memory.
     copies: Vec<(u64, Vec<u8>)>,
+    /// The place and bytes of something that differs in every other build.
+    witness: Option<(u64, Vec<u8>)>,
+    /// The last new stamp, and whether the file was still the same build then.
+    verdict: Mutex<Option<(Stamp, bool)>>,
+    has_failed: AtomicBool,
 }
 
 impl From<Vec<u8>> for Contents {
     fn from(bytes: Vec<u8>) -> Self {
-        Self { file: None, copies: vec![(0, bytes)] }
+        Self::of(None, vec![(0, bytes)])
     }
 }
 
 impl Contents {
+    fn of(file: Option<(File, Stamp)>, copies: Vec<(u64, Vec<u8>)>) -> Self {
+        Self { file, copies, witness: None, verdict: Mutex::default(), has_failed: false.into() }
+    }
+
     /// A small file that was written lately is copied whole.
     pub fn new(file: File) -> io::Result<Self> {
         const SMALL: u64 = 256 * 1024;
         let metadata = file.metadata()?;
-        let mut contents = Self { file: Some((file, Stamp::from(&metadata))), copies: Vec::new() };
+        let mut contents = Self::of(Some((file, Stamp::from(&metadata))), Vec::new());
         if metadata.len() <= SMALL {
             contents.keep_if_recent(0, metadata.len());
         }
@@ -79,6 +92,40 @@ impl Contents {
         self.file.as_ref()?.0.metadata().ok()
     }
 
+    /// How much of a range lies before the file's end or its next hole.
+    pub fn stored(&self, offset: u64, length: u64) -> u64 {
+        let length = length.min(self.size().saturating_sub(offset));
+        let file = self.file.as_ref().filter(|_| length > MAX_SPARSE_BYTES);
+        file.map_or(length, |(file, _)| length.min(until_hole(file, offset)))
+    }
+
+    /// While these bytes stay at `offset`, a new time of modification alone does not end the reading.
+    pub fn set_witness(&mut self, offset: u64, bytes: Vec<u8>) {
+        self.witness = Some((offset, bytes));
+    }
+
+    /// Whether a read has given nothing because the file was no longer the same.
+    pub fn has_failed(&self) -> bool {
+        self.has_failed.load(Ordering::Relaxed)
+    }
+
+    fn is_same_build(&self, file: &File, opened: Stamp) -> bool {
+        let Ok(now) = file.metadata().map(|now| Stamp::from(&now)) else { return false };
+        if now == opened || now.size != opened.size || self.witness.is_none() {
+            return now == opened;
+        }
+        let is_intact = |(offset, kept): &(u64, Vec<u8>)| {
+            let mut bytes = vec![0; kept.len()];
+            file.read_exact_at(&mut bytes, *offset).is_ok() && bytes == *kept
+        };
+        let Ok(mut verdict) = self.verdict.lock() else { return false };
+        verdict.take_if(|(stamp, _)| *stamp != now);
+        verdict
+            .get_or_insert_with(|| (now, self.witness.iter().chain(&self.copies).all(is_intact)))
+            .1
+    }
+
+    /// Whether it has been written to, or only touched.
     pub fn is_overwritten(&self) -> bool {
         self.file.as_ref().is_some_and(|(file, stamp)| {
             !file.metadata().is_ok_and(|now| Stamp::from(&now) == *stamp)
@@ -87,13 +134,13 @@ impl Contents {
 
     /// Whether every part can still be read as it was.
     pub fn is_readable(&self) -> bool {
-        self.copied(0, self.size()).is_some() || !self.is_overwritten()
+        let is_same = |(file, stamp): &(File, Stamp)| self.is_same_build(file, *stamp);
+        self.copied(0, self.size()).is_some()
+            || (!self.has_failed() && self.file.iter().all(is_same))
     }
 
     pub fn is_deleted(&self) -> bool {
-        self.file
-            .as_ref()
-            .is_some_and(|(file, _)| file.metadata().is_ok_and(|now| now.nlink() == 0))
+        self.metadata().is_some_and(|now| now.nlink() == 0)
     }
 
     /// Gives nothing once the file has changed: no name is better than another program's.
@@ -102,9 +149,15 @@ impl Contents {
         if let Some(copy) = self.copied(offset, length) {
             return Some(copy.to_vec());
         }
-        let mut bytes = vec![0; length as usize];
-        self.file.as_ref()?.0.read_exact_at(&mut bytes, offset).ok()?;
-        (!self.is_overwritten()).then_some(bytes)
+        let (file, stamp) = self.file.as_ref().filter(|_| !self.has_failed())?;
+        let mut bytes =
+            vec![0; if self.stored(offset, length) == length { length as usize } else { 0 }];
+        let is_read = file.read_exact_at(&mut bytes, offset).is_ok();
+        if !self.is_same_build(file, *stamp) {
+            self.has_failed.store(true, Ordering::Relaxed);
+            return None;
+        }
+        (is_read && bytes.len() as u64 == length).then_some(bytes)
     }
 
     /// The text from `offset` to the next NUL, or to `end`.
@@ -124,6 +177,12 @@ impl Contents {
             .step_by(chunk as usize)
             .map_while(move |start| self.read(start, chunk.min(end - start)))
     }
+}
+
+/// The bytes from `offset` to the next hole. The end of the file counts as one.
+pub fn until_hole(file: &File, offset: u64) -> u64 {
+    rustix::fs::seek(file, SeekFrom::Hole(offset))
+        .map_or(u64::MAX, |hole| hole.saturating_sub(offset))
 }
 
 /// When the file or its attributes last changed. Unlike the time of modification, it cannot be set.
@@ -157,21 +216,21 @@ impl Root {
     }
 
     pub fn open(&self, path: &Path) -> io::Result<File> {
-        reopen_if_regular(&self.find(path, OFlags::empty())?)
+        reopen_if_regular(&self.find(path, OFlags::empty(), ResolveFlags::empty())?)
     }
 
-    /// Refuses a file that is a symlink.
+    /// Refuses a file that is a symlink, or that is mounted here from elsewhere.
     pub fn open_unlinked(&self, path: &Path) -> io::Result<File> {
-        reopen_if_regular(&self.find(path, OFlags::NOFOLLOW)?)
+        reopen_if_regular(&self.find(path, OFlags::NOFOLLOW, ResolveFlags::NO_XDEV)?)
     }
 
     pub fn folder(&self, path: &Path) -> io::Result<Self> {
-        self.find(path, OFlags::DIRECTORY).map(Self)
+        self.find(path, OFlags::DIRECTORY, ResolveFlags::empty()).map(Self)
     }
 
-    fn find(&self, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+    fn find(&self, path: &Path, flags: OFlags, resolve: ResolveFlags) -> io::Result<OwnedFd> {
         let flags = flags | OFlags::PATH | OFlags::CLOEXEC;
-        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+        let resolve = resolve | ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
         Ok(rustix::fs::openat2(&self.0, path, flags, Mode::empty(), resolve)?)
     }
 }

@@ -4,12 +4,14 @@ use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use gimli::{AbbreviationsCache, SectionId};
 
 use super::Elf;
+use super::allowance::Allowance;
 use super::section_reader::SectionReader;
 
 const MAX_INLINED_DEPTH: usize = 128;
@@ -61,6 +63,7 @@ impl DwarfFile {
             let units: HashSet<Unit> = group.iter().map(|(unit, _)| *unit).collect();
             let context = dwarf.context(|unit| units.contains(&indexed.get(&unit).copied()));
             for &(index, address) in group.iter().flat_map(|(_, addresses)| addresses) {
+                dwarf.allowance.add_lookup();
                 let look_in = |context: &Option<Context>| frames(context.as_ref()?, address);
                 found(index, look_in(&context).or_else(|| look_in(&all_units)).unwrap_or_default());
             }
@@ -70,12 +73,14 @@ impl DwarfFile {
 
 struct Dwarf {
     sections: gimli::DwarfSections<SectionReader>,
+    allowance: Rc<Allowance>,
     /// Sorted by address.
     index: Vec<(Range<u64>, usize)>,
 }
 
 impl Dwarf {
     fn new(file: &DwarfFile) -> Self {
+        let allowance = Rc::default();
         let Ok(sections) = gimli::DwarfSections::load(|id| {
             use SectionId::*;
             let is_unused = matches!(
@@ -83,7 +88,7 @@ impl Dwarf {
                 DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes
             );
             let name = if is_unused { ".none" } else { id.name() };
-            Ok::<_, std::convert::Infallible>(SectionReader::new(&file.debug, name))
+            Ok::<_, std::convert::Infallible>(SectionReader::new(&file.debug, name, &allowance))
         });
         let (mut index, mut headers) = (Vec::new(), sections.debug_aranges.headers());
         while let Ok(Some(header)) = headers.next() {
@@ -99,7 +104,7 @@ impl Dwarf {
             }
         }
         index.sort_unstable_by_key(|(addresses, _)| addresses.start);
-        Self { sections, index }
+        Self { sections, allowance, index }
     }
 
     fn unit_at(&self, address: u64) -> Unit {
@@ -110,6 +115,7 @@ impl Dwarf {
     /// addr2line keeps the headers of every unit that it can parse, tens of megabytes for libc.
     /// So the units that are not wanted get an empty table of abbreviations, and it skips them.
     fn context(&self, is_wanted: impl Fn(usize) -> bool) -> Option<Context> {
+        self.allowance.renew();
         let mut dwarf = self.sections.borrow(Clone::clone);
         let (mut tables, mut headers) = (HashMap::<_, bool>::default(), dwarf.units());
         while let Ok(Some(header)) = headers.next() {

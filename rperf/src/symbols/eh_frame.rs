@@ -4,12 +4,14 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use gimli::{BaseAddresses, EndianSlice, FrameDescriptionEntry, RunTimeEndian, UnwindSection};
 use object::Endian;
 
 use super::elf::Elf;
 
-const MAX_ENTRY_BYTES: u64 = 1 << 20;
+/// For one function's entry, and for a common entry.
+const MAX_ENTRY_BYTES: u64 = 256 * 1024;
 
 pub type Reader<'a> = EndianSlice<'a, RunTimeEndian>;
 
@@ -97,6 +99,10 @@ impl EhFrame {
 }
 
 impl FrameEntry {
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
     pub fn bases(&self) -> &BaseAddresses {
         &self.bases
     }
@@ -147,12 +153,19 @@ fn scan(elf: &Elf) -> Option<Vec<(u64, u64)>> {
     section.set_address_size(address_size(elf));
     let bases = BaseAddresses::default().set_eh_frame(address);
     let (mut entries, mut found) = (section.entries(&bases), Vec::new());
+    let mut common = HashMap::default();
     while let Ok(Some(entry)) = entries.next() {
-        if let gimli::CieOrFde::Fde(partial) = entry
-            && let Ok(function) = partial.parse(gimli::EhFrame::cie_from_offset)
-        {
-            found
-                .push((function.initial_address(), address.wrapping_add(function.offset() as u64)));
+        match entry {
+            // Parsing one again for each function would let a long one cost without bound.
+            gimli::CieOrFde::Cie(entry) => _ = common.insert(entry.offset(), entry),
+            gimli::CieOrFde::Fde(partial) => {
+                let function = partial.parse(|_, _, at| {
+                    common.get(&at.0).cloned().ok_or(gimli::Error::OffsetOutOfBounds(at.0 as u64))
+                });
+                found.extend(function.map(|function| {
+                    (function.initial_address(), address.wrapping_add(function.offset() as u64))
+                }));
+            }
         }
     }
     found.sort_unstable();

@@ -9,6 +9,8 @@ use object::{Endianness, Pod};
 
 use super::Contents;
 
+/// Each lookup passes over them, and real files have about a dozen.
+const MAX_SEGMENTS: u16 = 256;
 const MAX_NOTE_BYTES: u64 = 64 * 1024;
 const MAX_SECTION_NAME_BYTES: u64 = 1 << 20;
 const MAX_KEPT_SYMBOL_BYTES: u64 = 1 << 20;
@@ -70,8 +72,11 @@ impl Elf {
         contents: Contents,
     ) -> Option<Self> {
         let endian = header.endian().ok()?;
-        let segments: Vec<H::ProgramHeader> =
-            read_array(&contents, header.e_phoff(endian).into(), header.e_phnum(endian));
+        let segments: Vec<H::ProgramHeader> = read_array(
+            &contents,
+            header.e_phoff(endian).into(),
+            header.e_phnum(endian).min(MAX_SEGMENTS),
+        );
         let sections: Vec<H::SectionHeader> =
             read_array(&contents, header.e_shoff(endian).into(), header.e_shnum(endian));
         let segment = |header: &H::ProgramHeader| Segment {
@@ -114,10 +119,14 @@ impl Elf {
         let mut notes =
             in_section.into_iter().chain(in_segments.map(|note| (note.offset, note.size)));
         let found = notes.find_map(|(offset, size)| {
-            build_id_in(&elf.contents.read(offset, size.min(MAX_NOTE_BYTES))?, endian)
+            let bytes = elf.contents.read(offset, size.min(MAX_NOTE_BYTES))?;
+            Some((build_id_in(&bytes, endian)?, offset, bytes))
         });
         drop(notes);
-        elf.build_id = found.unwrap_or_default();
+        if let Some((build_id, offset, bytes)) = found {
+            elf.build_id = build_id;
+            elf.contents.set_witness(offset, bytes);
+        }
         elf.keep_symbols();
         Some(elf)
     }

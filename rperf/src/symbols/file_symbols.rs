@@ -9,8 +9,9 @@ use object::elf::{EM_X86_64, SHT_DYNSYM, SHT_SYMTAB};
 
 use super::eh_frame::EhFrame;
 use super::go::GoTable;
+use super::plt::Plt;
 use super::symbol_table::SymbolTable;
-use super::{Binary, DwarfFile, Elf, Root, Symbol, Symbols, debug_file, plt};
+use super::{Binary, DwarfFile, Elf, Root, Symbol, Symbols, debug_file};
 
 pub struct FileSymbols {
     elf: Arc<Elf>,
@@ -18,6 +19,7 @@ pub struct FileSymbols {
     short_name: String,
     dwarf: OnceCell<Option<Arc<DwarfFile>>>,
     tables: OnceCell<Vec<SymbolTable>>,
+    plt: OnceCell<Option<Plt>>,
     eh_frame: OnceCell<Option<EhFrame>>,
     go_table: OnceCell<Option<GoTable>>,
     /// Lets a [`Binary`] tell whether this still exists.
@@ -45,6 +47,7 @@ impl FileSymbols {
             presence: Arc::default(),
             dwarf: OnceCell::new(),
             tables: OnceCell::new(),
+            plt: OnceCell::new(),
             eh_frame: OnceCell::new(),
             go_table: OnceCell::new(),
         }
@@ -81,6 +84,11 @@ impl FileSymbols {
             Some(Arc::new(DwarfFile { code: Arc::clone(&self.elf), debug: Arc::clone(debug) }))
         };
         self.dwarf.get_or_init(find).as_ref()
+    }
+
+    /// Whether names are missing because the file, or its debug file, has changed.
+    pub fn has_failed(&self) -> bool {
+        [&self.elf].into_iter().chain(&self.debug_file).any(|elf| elf.contents.has_failed())
     }
 
     pub fn is_vdso(&self) -> bool {
@@ -150,7 +158,9 @@ impl Symbols for FileSymbols {
         let address = self.elf.address_of(offset)?;
         let (name, range) = self
             .named(address)
-            .or_else(|| plt::find(&self.elf, address))
+            .or_else(|| {
+                self.plt.get_or_init(|| Plt::read(&self.elf)).as_ref()?.find(&self.elf, address)
+            })
             .or_else(|| self.unnamed(address))?;
         Symbol { name, range, module: None }.moved(address, offset)
     }

@@ -120,7 +120,7 @@ impl GoFunction {
         std::iter::from_fn(move || {
             let change = leb128::read::unsigned(&mut pairs).ok().filter(|&change| change != 0)?;
             size = size.checked_add((change >> 1) as i64 ^ -((change & 1) as i64))?;
-            let start = address;
+            let start = Some(address).filter(|&start| start < self.range.end)?;
             address = address
                 .checked_add(leb128::read::unsigned(&mut pairs).ok()?.checked_mul(self.quantum)?)?;
             Some((start..address, u64::try_from(size).ok()?))

@@ -9,13 +9,18 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::rc::Rc;
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
+use super::contents::until_hole;
 use super::{Root, Symbol, Symbols};
 
 const MAX_FILE_BYTES: u64 = 256 << 20;
 const MAX_LINE_BYTES: u64 = 4096;
 const MAX_FUNCTIONS: usize = 1 << 20;
+/// A large file that is written anew again and again is read from its start only after so many times as
+/// long as the last such reading took.
+const REST_FACTOR: u32 = 10;
+const LARGE_BYTES: u64 = 8 << 20;
 
 /// Where a map would be, and what makes it the process's own. Anyone can write to `/tmp`.
 pub struct MapPlace {
@@ -28,13 +33,19 @@ pub struct MapPlace {
     pub not_before: SystemTime,
 }
 
+/// How far a file's time may lag behind the write: a tick, or more on a file system without fractions.
+fn lag(metadata: &std::fs::Metadata) -> Duration {
+    Duration::from_millis(if metadata.mtime_nsec() == 0 { 1000 } else { 10 })
+}
+
 impl MapPlace {
-    fn open(&self) -> Option<File> {
+    fn open(&self, not_after: Option<SystemTime>) -> Option<File> {
         let file = self.tmp.open_unlinked(format!("perf-{}.map", self.pid).as_ref()).ok()?;
         let metadata = file.metadata().ok()?;
         let is_own = self.owner.is_none_or(|owner| [owner, 0].contains(&metadata.uid()));
-        (is_own && metadata.nlink() == 1 && metadata.modified().ok()? >= self.not_before)
-            .then_some(file)
+        let written = metadata.modified().ok()?.checked_add(lag(&metadata))?;
+        let is_timely = written >= self.not_before && not_after.is_none_or(|end| written < end);
+        (is_own && is_timely && metadata.nlink() == 1).then_some(file)
     }
 }
 
@@ -50,12 +61,15 @@ struct State {
     /// How far the file has been read, and the last piece before there.
     position: u64,
     last_piece: Vec<u8>,
+    /// The bytes that `functions` came from, in all versions of the file.
+    taken: u64,
+    rests_until: Option<Instant>,
 }
 
 impl JitMap {
     pub fn new(place: MapPlace) -> Self {
         let map = Self { place, state: RefCell::default() };
-        map.follow();
+        map.follow(None);
         map
     }
 
@@ -64,21 +78,38 @@ impl JitMap {
     }
 
     /// Reads the lines that have been added, and tells whether there were any.
-    pub fn follow(&self) -> bool {
-        self.place.open().and_then(|file| self.state.borrow_mut().read(file)).unwrap_or(false)
+    /// `not_after` is when another process took over the pid, and with it the file's name.
+    pub fn follow(&self, not_after: Option<SystemTime>) -> bool {
+        self.place
+            .open(not_after)
+            .and_then(|file| self.state.borrow_mut().read(file))
+            .unwrap_or(false)
     }
 }
 
 impl State {
-    fn read(&mut self, mut file: File) -> Option<bool> {
+    fn read(&mut self, file: File) -> Option<bool> {
         // Java writes the whole file anew each time.
         let mut piece = vec![0; self.last_piece.len()];
         let at = self.position - piece.len() as u64;
-        if file.read_exact_at(&mut piece, at).is_err() || piece != self.last_piece {
-            (self.position, self.last_piece) = (0, Vec::new());
+        if file.read_exact_at(&mut piece, at).is_ok() && piece == self.last_piece {
+            return self.read_on(file);
         }
+        let began = Some(Instant::now()).filter(|&now| Some(now) >= self.rests_until)?;
+        if self.taken > MAX_FILE_BYTES / 4 || self.functions.len() >= MAX_FUNCTIONS {
+            *self = Self::default();
+        }
+        (self.position, self.last_piece) = (0, Vec::new());
+        let has_lines = self.read_on(file);
+        let is_large = self.position > LARGE_BYTES;
+        self.rests_until = is_large.then(|| Instant::now() + REST_FACTOR * began.elapsed());
+        has_lines
+    }
+
+    fn read_on(&mut self, mut file: File) -> Option<bool> {
+        let room = until_hole(&file, self.position).min(MAX_FILE_BYTES - self.position);
         let start = file.seek(SeekFrom::Start(self.position)).ok()?;
-        let mut rest = BufReader::new(file.take(MAX_FILE_BYTES - start));
+        let (mut rest, mut piece) = (BufReader::new(file.take(room)), Vec::new());
         loop {
             piece.clear();
             let length = (&mut rest).take(MAX_LINE_BYTES).read_until(b'\n', &mut piece);
@@ -92,6 +123,7 @@ impl State {
                 self.add(&String::from_utf8_lossy(&piece));
             }
             self.position += length;
+            self.taken += length;
             std::mem::swap(&mut self.last_piece, &mut piece);
         }
     }
@@ -157,7 +189,7 @@ mod tests {
         let map = map_in(&folder);
         let name_after = |text: &str, address| {
             fs::write(folder.path().join("perf-7.map"), text).unwrap();
-            map.follow();
+            map.follow(None);
             map.function_at(address).map(|symbol| symbol.name)
         };
         assert_eq!(name_after("10 8 one\n20 8 tw", 0x20), None);

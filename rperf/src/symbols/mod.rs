@@ -3,6 +3,7 @@
 //! Files are read with `pread` and never mapped: their owners can truncate them at any time, and
 //! only the names of functions that were sampled are ever loaded.
 
+mod allowance;
 mod binary;
 mod contents;
 mod debug_file;
@@ -18,6 +19,7 @@ mod plt;
 mod section_reader;
 mod slots;
 mod symbol_table;
+mod unpack;
 mod variables;
 
 use std::ops::Range;

@@ -12,6 +12,8 @@ use object::Endian;
 use object::elf::{ELFCOMPRESS_ZLIB, ELFCOMPRESS_ZSTD};
 
 use super::Elf;
+use super::allowance::Allowance;
+use super::unpack::unpack;
 
 const PAGE_BYTES: usize = 8192;
 const CACHED_PAGES: usize = 16;
@@ -23,6 +25,11 @@ enum Bytes {
     InFile { elf: Arc<Elf>, offset: u64, size: usize, pages: RefCell<Box<[Page; CACHED_PAGES]>> },
 }
 
+struct Section {
+    bytes: Bytes,
+    allowance: Rc<Allowance>,
+}
+
 #[derive(Default)]
 struct Page {
     number: Option<usize>,
@@ -31,7 +38,7 @@ struct Page {
 
 #[derive(Clone)]
 pub struct SectionReader {
-    bytes: Rc<Bytes>,
+    section: Rc<Section>,
     start: usize,
     end: usize,
     endian: RunTimeEndian,
@@ -39,7 +46,7 @@ pub struct SectionReader {
 
 impl SectionReader {
     /// Empty if the section is missing or cannot be unpacked.
-    pub fn new(elf: &Arc<Elf>, name: &str) -> Self {
+    pub fn new(elf: &Arc<Elf>, name: &str, allowance: &Rc<Allowance>) -> Self {
         let bytes = match elf.section(name) {
             Some(section) if !section.is_compressed => Bytes::InFile {
                 elf: Arc::clone(elf),
@@ -47,15 +54,18 @@ impl SectionReader {
                 size: section.size.min(elf.contents.size().saturating_sub(section.offset)) as usize,
                 pages: RefCell::default(),
             },
-            _ => Bytes::Unpacked(unpack(elf, name).unwrap_or_default()),
+            _ => Bytes::Unpacked(unpacked(elf, name).unwrap_or_default()),
         };
         let end = match &bytes {
             Bytes::Unpacked(bytes) => bytes.len(),
             Bytes::InFile { size, .. } => *size,
         };
+        let stored = elf.section(name).map(|it| elf.contents.stored(it.offset, it.size));
+        allowance.add_section(end as u64, stored.unwrap_or(0));
         let is_big = elf.endian.is_big_endian();
         let endian = if is_big { RunTimeEndian::Big } else { RunTimeEndian::Little };
-        Self { bytes: Rc::new(bytes), start: 0, end, endian }
+        let section = Rc::new(Section { bytes, allowance: Rc::clone(allowance) });
+        Self { section, start: 0, end, endian }
     }
 
     fn ended(&self) -> Error {
@@ -65,10 +75,10 @@ impl SectionReader {
     /// Shows `look` some of the bytes from `at` on: at least one, and none past the reader's end.
     #[inline]
     fn peek<T>(&self, at: usize, look: impl FnOnce(&[u8]) -> T) -> Result<T> {
-        if at >= self.end {
+        if at >= self.end || !self.section.allowance.allows_read() {
             return Err(self.ended());
         }
-        match &*self.bytes {
+        match &self.section.bytes {
             Bytes::Unpacked(bytes) => Ok(look(&bytes[at..self.end])),
             Bytes::InFile { elf, offset, size, pages } => {
                 let (number, first) = (at / PAGE_BYTES, at - at % PAGE_BYTES);
@@ -84,7 +94,7 @@ impl SectionReader {
     }
 }
 
-fn unpack(elf: &Elf, name: &str) -> Option<Vec<u8>> {
+fn unpacked(elf: &Elf, name: &str) -> Option<Vec<u8>> {
     let packed = elf.section_bytes(name)?;
     let (header, stream) = packed.split_at_checked(if elf.is_64_bit { 24 } else { 12 })?;
     let decoder: Box<dyn Read> = match elf.endian.read_u32(*header.first_chunk()?) {
@@ -92,13 +102,7 @@ fn unpack(elf: &Elf, name: &str) -> Option<Vec<u8>> {
         ELFCOMPRESS_ZSTD => Box::new(zstd::Decoder::with_buffer(stream).ok()?),
         _ => return None,
     };
-    let size = match elf.is_64_bit {
-        true => elf.endian.read_u64(*header[8..].first_chunk()?),
-        false => elf.endian.read_u32(*header[4..].first_chunk()?).into(),
-    };
-    let mut bytes = Vec::with_capacity((size <= MAX_UNPACKED_BYTES).then_some(size as usize)?);
-    decoder.take(size).read_to_end(&mut bytes).ok()?;
-    Some(bytes)
+    unpack(decoder, stream.len(), MAX_UNPACKED_BYTES)
 }
 
 impl fmt::Debug for SectionReader {

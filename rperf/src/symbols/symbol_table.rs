@@ -125,8 +125,8 @@ pub fn name_in(elf: &Elf, names: &Section, index: u32) -> Option<String> {
 
 fn functions<S: Sym<Endian = Endianness>>(elf: &Elf, table: &Section) -> Vec<Entry> {
     let (endian, entry_bytes) = (elf.endian, size_of::<S>() as u64);
-    let length = (table.size / entry_bytes).min(MAX_SYMBOLS) * entry_bytes;
-    let mut entries = Vec::with_capacity((length.min(elf.contents.size()) / entry_bytes) as usize);
+    let count = (elf.contents.stored(table.offset, table.size) / entry_bytes).min(MAX_SYMBOLS);
+    let (length, mut entries) = (count * entry_bytes, Vec::with_capacity(count as usize));
     for chunk in elf.contents.chunks(table.offset, length, 2048 * entry_bytes) {
         for symbol in object::slice_from_all_bytes::<S>(&chunk).unwrap_or_default() {
             let (section, size) = (symbol.st_shndx(endian), symbol.st_size(endian).into());

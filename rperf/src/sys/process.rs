@@ -3,7 +3,7 @@
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::time::{ClockId, clock_gettime};
@@ -25,6 +25,11 @@ pub fn now() -> u64 {
         numbers.next().unwrap_or(0) * 1_000_000_000 + numbers.next().unwrap_or(0)
     });
     (read_clock(ClockId::Monotonic).as_nanos() as u64).wrapping_add_signed(-shift)
+}
+
+/// The date of a past time on that clock.
+pub fn date_of(time: u64) -> SystemTime {
+    SystemTime::now() - Duration::from_nanos(now().saturating_sub(time))
 }
 
 pub fn cpu_time() -> Duration {

@@ -14,6 +14,8 @@ use crate::symbols::{Elf, FileSymbols, Symbols};
 
 /// A program's entry code is no longer than this.
 const ENTRY_BYTES: u64 = 128;
+/// The unwind data that is run for one page. Its functions can all share one long entry.
+const MAX_RUN_BYTES: usize = 1 << 20;
 
 pub struct FileRules {
     /// `None` if the file could not be read.
@@ -89,12 +91,16 @@ fn make_page(file: &FileSymbols, offset: u64) -> Option<Rc<[Row]>> {
         paint_before_frames(&mut canvas, file, offset - offset % PAGE_BYTES);
     }
 
-    let (mut context, mut next) = (gimli::UnwindContext::new(), page.end);
+    let (mut context, mut next, mut run) = (gimli::UnwindContext::new(), page.end, 0);
     while let Some(entry) = file
         .eh_frame()
         .filter(|_| next > page.start)
         .and_then(|frames| frames.entry_before(next - 1))
     {
+        run += entry.size();
+        if run > MAX_RUN_BYTES {
+            return None;
+        }
         cfi::rules(arch, &entry, &page, &mut context, |range, rule| canvas.paint(range, rule));
         next = entry
             .parse()
