@@ -208,9 +208,9 @@ impl Agent {
         if step > CLOCK_STEP {
             warn!(by = ?step, forward = wall > expected, "the clock stepped");
             self.metrics.count(Fault::ClockStep);
+            self.writer.iter_mut().for_each(Writer::doubt_clock);
             // No file spans both sides of the step.
             self.close_interval();
-            self.writer.iter_mut().for_each(Writer::doubt_clock);
         }
         self.slice.started = wall.checked_sub(self.slice.duration);
         if let Some(idle) = self.slice.names.find("swapper") {

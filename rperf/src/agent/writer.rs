@@ -80,7 +80,11 @@ fn store(
         folder.reclaim()?;
     }
     let (now, age) = (SystemTime::now(), folder.limits.age);
-    let expiry = now.checked_sub(age).filter(|_| stepped_at.is_none_or(|at| at.elapsed() > age));
+    // The clock may have jumped ahead since the profile ended.
+    let expiry = now
+        .min(span.end)
+        .checked_sub(age)
+        .filter(|_| stepped_at.is_none_or(|at| at.elapsed() > age));
     if let Err(error) = folder.prune(now, expiry, bytes.len() as u64) {
         warn!(%error, "cannot delete old profiles");
         metrics.count(Fault::Delete);
