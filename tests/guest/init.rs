@@ -2,15 +2,18 @@
 
 use std::fs::{self, File};
 use std::io::Read;
+use std::os::fd::AsRawFd;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use rustix::mount::{MountFlags, mount};
+use rustix::net::{AddressFamily, SocketType};
 use rustix::system::{RebootCommand, finit_module, reboot};
 
-const FILE_SYSTEMS: [(&str, &str); 5] = [
+const FILE_SYSTEMS: [(&str, &str); 6] = [
     ("proc", "/proc"),
     ("sysfs", "/sys"),
+    ("securityfs", "/sys/kernel/security"),
     ("devtmpfs", "/dev"),
     ("tmpfs", "/tmp"),
     ("cgroup2", "/sys/fs/cgroup"),
@@ -31,6 +34,7 @@ fn prepare() -> Result<()> {
         fs::create_dir_all(place)?;
         mount(kind, place, kind, MountFlags::empty(), None).context(place)?;
     }
+    raise_loopback()?;
     let modules = fs::read_dir("/modules")?.map(|entry| entry.map(|entry| entry.path()));
     let mut modules = modules.collect::<Result<Vec<_>, _>>()?;
     modules.sort();
@@ -44,6 +48,20 @@ fn prepare() -> Result<()> {
     // The first reader may have to gather entropy, which no test should pay for.
     File::open("/dev/random")?.read_exact(&mut [0])?;
     println!("Linux {}", rustix::system::uname().version().to_string_lossy());
+    Ok(())
+}
+
+/// The guest has no other network.
+fn raise_loopback() -> Result<()> {
+    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
+    // SAFETY: all zeros is a valid request, and the call only reads it.
+    let result = unsafe {
+        let mut request: libc::ifreq = std::mem::zeroed();
+        request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
+        request.ifr_ifru.ifru_flags = libc::IFF_UP as _;
+        libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &request)
+    };
+    ensure!(result == 0, std::io::Error::last_os_error());
     Ok(())
 }
 

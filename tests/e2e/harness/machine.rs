@@ -19,6 +19,21 @@ pub fn core_pmus() -> Vec<(String, usize)> {
     pmus
 }
 
+/// How many BPF programs, BPF maps and BTF objects there are. An event holds its program.
+pub fn kernel_objects() -> [usize; 3] {
+    const GET_NEXT_ID: [i32; 3] = [11, 12, 23];
+    assert!(is_guest(), "others use this machine's kernel too");
+    GET_NEXT_ID.map(|command| {
+        let next = |&id: &u32| {
+            let mut ids = [id, 0];
+            // SAFETY: the attributes are the id to start after, and room for the next.
+            let result = unsafe { libc::syscall(libc::SYS_bpf, command, ids.as_mut_ptr(), 8) };
+            (result == 0).then_some(ids[1])
+        };
+        std::iter::successors(next(&0), next).count()
+    })
+}
+
 /// A cgroup of the test's own. Declare it before its processes, so that it is dropped after them.
 pub struct Cgroup {
     /// Its path below the cgroup root.

@@ -1,5 +1,7 @@
 //! What the tests share. A helper panics when it cannot do its job, and cleans up when dropped.
 
+mod agent;
+mod elf;
 mod machine;
 mod need;
 mod process;
@@ -12,11 +14,13 @@ mod terminal;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-pub use machine::{Cgroup, Setting, core_pmus};
+pub use agent::{Agent, get, word_after};
+pub use elf::{COMPRESSED, Sections};
+pub use machine::{Cgroup, Setting, core_pmus, kernel_objects};
 pub use need::{Need, is_guest, peer_perf, trial};
 pub use process::{Output, Process, command, workload, workload_path};
 pub use profile::{Count, Profile, Rows, percent_in_text};
-pub use rperf::{Attached, CLOCK, FAULTS, profile, rperf, rperf_path, top};
+pub use rperf::{Attached, CLOCK, FAULTS, profile, report, rperf, rperf_path, top};
 pub use scratch::Scratch;
 pub use stacks::{Stacks, has_in_order};
 pub use terminal::{Terminal, lines_with};

@@ -12,6 +12,8 @@ pub enum Need {
     Program(&'static str),
     /// It may run on the CPUs numbered below this.
     Cpus(usize),
+    /// A guest that has so many CPUs, of which only the first are online.
+    SpareCpus(usize),
     /// The perf that [`peer_perf`] names.
     Perf,
     HybridPmu,
@@ -49,6 +51,10 @@ impl Need {
                 let allowed = rustix::thread::sched_getaffinity(None).unwrap();
                 ((0..count).all(|cpu| allowed.is_set(cpu)), format!("{count} CPUs"))
             }
+            Self::SpareCpus(count) => (
+                fs::exists(format!("/sys/devices/system/cpu/cpu{}", count - 1)).unwrap(),
+                format!("{count} CPUs: cargo xtask vm arm64-wide"),
+            ),
             // A guest that should have two PMUs and does not must fail, not skip.
             Self::HybridPmu => (
                 pmus() > 1 || env::var_os("RPERF_GUEST_HYBRID").is_some(),

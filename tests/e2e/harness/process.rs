@@ -113,6 +113,13 @@ impl Process {
         self.await_output(|output| output.status.is_some())
     }
 
+    /// What each of its descriptors is.
+    pub fn descriptors(&self) -> Vec<String> {
+        let links = std::fs::read_dir(format!("/proc/{}/fd", self.pid())).unwrap().flatten();
+        let targets = links.filter_map(|link| std::fs::read_link(link.path()).ok());
+        targets.map(|target| target.display().to_string()).collect()
+    }
+
     /// What it has printed so far.
     pub fn output(&self) -> Output {
         // The child stays a zombie until `drop`, so that no stranger can get its group's id.

@@ -13,10 +13,12 @@ pub struct Document {
     version: u32,
     notes: Vec<String>,
     pub tables: Vec<Table>,
+    /// Files have none.
+    #[serde(default)]
     pub collector: Collector,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 pub struct Collector {
     pub records: u64,
     pub kernel_bytes: u64,

@@ -45,6 +45,12 @@ pub fn profile(flags: &str, line: &str) -> Profile {
     profile
 }
 
+/// What `rperf report` finds.
+#[track_caller]
+pub fn report(arguments: &str) -> Profile {
+    Profile::parse(rperf(&format!("report --json --no-children {arguments}")))
+}
+
 /// An `rperf top --json` that is known to be sampling, since it has printed a refresh.
 pub struct Attached(pub Process);
 

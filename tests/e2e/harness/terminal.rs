@@ -11,6 +11,8 @@ const ENDED: &str = "rperf ended with ";
 pub struct Terminal(Scratch);
 
 impl Terminal {
+    pub const RESTORED: &str = "alternate=0,cursor=1,mouse=0";
+
     /// Runs `rperf top FLAGS` on a large screen.
     pub fn top(flags: &str) -> Self {
         Self::sized(140, 50, "", flags)
@@ -36,6 +38,33 @@ impl Terminal {
         terminal
     }
 
+    /// An interactive shell with job control, which has `rperf` and a `TMPDIR` of its own.
+    pub fn shell() -> Self {
+        let terminal = Self(Scratch::new());
+        std::os::unix::fs::symlink(rperf_path(), terminal.path("bin/rperf")).unwrap();
+        let [folder, bin, tmp] = [".", "bin", "tmp"].map(|name| terminal.path(name));
+        fs::create_dir(&tmp).unwrap();
+        let settings = format!("PS1=ready> HISTFILE= TMPDIR={tmp} PATH={bin}:/usr/bin:/bin");
+        terminal
+            .tmux(&format!("new-session -d -x 140 -y 50 -c {folder} env {settings} bash --norc"));
+        terminal.expect(&["ready>"], &[]);
+        terminal
+    }
+
+    /// A path in its working folder.
+    pub fn path(&self, name: &str) -> String {
+        self.0.path(name)
+    }
+
+    pub fn enter(&self, line: &str) {
+        self.press(&format!("{} Enter", line.replace(' ', " Space ")));
+    }
+
+    pub fn modes(&self) -> String {
+        let modes = "alternate=#{alternate_on},cursor=#{cursor_flag},mouse=#{mouse_any_flag}";
+        self.tmux(&format!("display-message -p {modes}")).trim().to_owned()
+    }
+
     fn tmux_line(&self, arguments: &str) -> String {
         format!("tmux -u -f /dev/null -S {} {arguments}", self.0.path("socket"))
     }
@@ -47,7 +76,7 @@ impl Terminal {
 
     /// Presses keys, given by tmux's names for them.
     pub fn press(&self, keys: &str) {
-        self.tmux(&format!("send-keys {keys}"));
+        self.tmux(&format!("send-keys -- {keys}"));
     }
 
     pub fn screen(&self) -> String {
@@ -94,9 +123,7 @@ impl Terminal {
         assert!(screen.contains(&format!("{ENDED}0")), "{screen}");
         let settings = |name| fs::read_to_string(self.0.path(name)).unwrap();
         assert_eq!(settings("after"), settings("before"));
-        let modes = "alternate=#{alternate_on},cursor=#{cursor_flag},mouse=#{mouse_any_flag}";
-        let modes = self.tmux(&format!("display-message -p {modes}"));
-        assert_eq!(modes.trim(), "alternate=0,cursor=1,mouse=0");
+        assert_eq!(self.modes(), Self::RESTORED);
         screen
     }
 }

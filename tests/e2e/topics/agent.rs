@@ -1,7 +1,6 @@
 //! `agent`, its endpoints, the files that deploy it, and `report` on its folder.
 
 use std::fs;
-use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::MetadataExt;
 
@@ -27,65 +26,6 @@ crate::tests! {
 }
 
 const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
-
-/// An agent that watches a cgroup of its own.
-struct Agent {
-    process: Process,
-    cgroup: Cgroup,
-}
-
-impl Agent {
-    fn start(flags: &str) -> Self {
-        Self::under("", flags)
-    }
-
-    fn under(wrapper: &str, flags: &str) -> Self {
-        let cgroup = Cgroup::new("agent.service");
-        let fixed = format!("-v --max-overhead 100 -G {}", cgroup.name);
-        let process = Process::start(&format!("{wrapper} {} agent {fixed} {flags}", rperf_path()));
-        let agent = Self { process, cgroup };
-        agent.await_log("INFO sampling", 1);
-        agent
-    }
-
-    #[track_caller]
-    fn await_log(&self, text: &str, times: usize) -> String {
-        self.process.await_output(|output| output.stderr.matches(text).count() >= times).stderr
-    }
-
-    fn await_more_files(&self) {
-        self.await_log("wrote", self.process.output().stderr.matches("wrote").count() + 2);
-    }
-
-    fn work(&self, steps: &str) -> Process {
-        Process::start(&workload(&format!("cgroup={} {steps}", self.cgroup.folder)))
-    }
-
-    fn address(&self) -> String {
-        word_after(&self.await_log("address=", 1), "address=")
-    }
-
-    fn stop(self) {
-        self.process.signal(Signal::TERM);
-        self.process.finish().success();
-    }
-}
-
-fn word_after(text: &str, mark: &str) -> String {
-    text.split_once(mark).unwrap().1.split_whitespace().next().unwrap().to_owned()
-}
-
-fn get(address: &str, path: &str, headers: &str) -> String {
-    let mut stream = TcpStream::connect(address).unwrap();
-    stream.write_all(format!("GET {path} HTTP/1.0\r\n{headers}\r\n").as_bytes()).unwrap();
-    let mut response = Vec::new();
-    stream.read_to_end(&mut response).ok();
-    String::from_utf8_lossy(&response).into_owned()
-}
-
-fn metric(agent: &Agent, name: &str) -> f64 {
-    word_after(&get(&agent.address(), "/metrics", ""), &format!("\n{name} ")).parse().unwrap()
-}
 
 fn faults(arguments: &str) -> u64 {
     let report = format!("report --json --no-children --symbols touch_page -s sym {arguments}");
@@ -135,7 +75,7 @@ fn old_files_go_and_a_lost_folder_comes_back() {
     assert_eq!([&old, &foreign].map(|file| fs::exists(file).unwrap()), [false, true]);
     fs::rename(scratch.path("a"), scratch.path("b")).unwrap();
     agent.await_more_files();
-    assert_eq!(metric(&agent, "rperf_faults_total{kind=\"missing_folder\"}"), 1.0);
+    assert_eq!(agent.metric("rperf_faults_total{kind=\"missing_folder\"}"), 1.0);
     assert!(fs::read_dir(scratch.path("a")).unwrap().count() > 0);
     agent.stop();
 }
@@ -148,7 +88,7 @@ fn a_full_disk_is_survived() {
     let flags = format!("--dir {disk} --interval 0.1 --listen 0");
     let agent = Agent::under(&format!("unshare --mount sh {script}"), &flags);
     agent.await_log("No space left", 2);
-    assert!(metric(&agent, "rperf_faults_total{kind=\"disk_full\"}") >= 1.0);
+    assert!(agent.metric("rperf_faults_total{kind=\"disk_full\"}") >= 1.0);
     fs::remove_file(format!("/proc/{}/root{disk}/full", agent.process.pid())).unwrap();
     agent.await_more_files();
     agent.stop();
@@ -161,7 +101,7 @@ fn the_rate_drops_when_it_costs_too_much() {
     let agent = Agent::start(&flags);
     agent.await_log("Period(1024)", 1);
     agent.await_more_files();
-    assert_eq!(metric(&agent, "rperf_rate_divisor"), 1024.0);
+    assert_eq!(agent.metric("rperf_rate_divisor"), 1024.0);
     agent.work("pin=0 faults=20480").finish().success();
     agent.stop();
     assert_near(faults(&folder) as f64, 20480.0, 1024.0, "weights make up for the rate");

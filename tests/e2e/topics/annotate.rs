@@ -258,7 +258,10 @@ fn a_live_screen_keeps_a_program_that_has_ended_and_been_replaced() {
     let terminal =
         Terminal::sized(80, 24, "NO_COLOR=1", &format!("{CLOCK} --no-decay -- sh {script}"));
     terminal.expect(&["exited"], &[]);
-    terminal.press("/ checksum( Enter a / mix Enter");
+    terminal.press("/ checksum( Enter a");
+    // Source lines arrive later than instructions, and a search moves only to what is there.
+    terminal.expect(&["checksum.cc:"], &[]);
+    terminal.press("/ mix Enter");
     terminal.expect(&[CHECKSUM, "Instruction", "checksum.cc:8  return sum"], &["no instructions"]);
     assert!(!terminal.has_colour());
     terminal.press("q");

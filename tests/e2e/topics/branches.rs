@@ -10,6 +10,7 @@ crate::tests! {
     a_filter_keeps_only_its_branches,
     a_recording_keeps_the_branches,
     the_doctor_sees_branches,
+    the_agent_counts_branches_by_type,
 }
 
 const SAMPLING: &str = "-e cycles:u -c 1000003";
@@ -55,4 +56,14 @@ fn a_recording_keeps_the_branches() {
 fn the_doctor_sees_branches() {
     let doctor = rperf("doctor");
     assert!(doctor.stdout.contains("ok    Branches"), "{doctor}");
+}
+
+fn the_agent_counts_branches_by_type() {
+    let agent = Agent::start(&format!("-b {SAMPLING} --listen 0"));
+    agent.work("branch-mix=100 sleep=300").finish().success();
+    let text = get(&agent.address(), "/metrics", "");
+    let calls = lines_with(&text, "rperf_branches_total{").into_iter();
+    let calls = calls.filter(|line| line.contains("type=\"CALL\""));
+    let calls: f64 = calls.map(|line| word_after(line, "} ").parse::<f64>().unwrap()).sum();
+    assert_near(100.0 * calls / agent.metric("rperf_branches_total"), 40.0, 5.0, text);
 }

@@ -9,6 +9,8 @@ crate::tests! {
     a_user_is_a_target,
     a_cpu_list_is_a_target,
     a_lowered_sample_rate_is_obeyed_and_mentioned,
+    throttled_time_is_counted_as_unsampled,
+    tracefs_is_not_needed,
     offline_cpus_are_left_out,
     sampling_resumes_on_a_cpu_that_comes_back,
     a_cpu_that_comes_online_later_is_sampled,
@@ -68,12 +70,41 @@ fn a_lowered_sample_rate_is_obeyed_and_mentioned() {
     assert!(said.contains("perf_event_max_sample_rate") && said.contains("500"), "{profile}");
 }
 
+fn throttled_time_is_counted_as_unsampled() {
+    let _throttling = Setting::kernel("perf_cpu_time_max_percent", "99");
+    let _rate = Setting::kernel("perf_event_max_sample_rate", "1000");
+    // A fixed period is not lowered. Ten times the allowed rate is asked for.
+    let profile =
+        profile(&format!("{CLOCK} -c 100000"), &workload("spin=first:300 spin=second:100"));
+    profile.assert_balanced();
+    let [sampled, unsampled] = [profile.rows().period(), profile.total(|table| table.unsampled)];
+    assert!(unsampled > 2 * sampled, "{profile}");
+    assert_near((sampled + unsampled) as f64 / 1e6, 400.0, 40.0, &profile);
+    let [first, second] = ["spin_first", "spin_second"].map(|name| profile.sym(name).period());
+    assert_near(first as f64 / second as f64, 3.0, 0.5, &profile);
+}
+
+fn tracefs_is_not_needed() {
+    let has_tracefs = || {
+        let mounts = std::fs::read_to_string("/proc/mounts").unwrap();
+        mounts.contains("tracefs") || mounts.contains("debugfs")
+    };
+    assert!(!has_tracefs());
+    assert_faults_seen(Attached::new(&format!("{FAULTS} -g --no-children")), "faults=100", 100);
+    rperf(&format!("stat -e page-faults -- {}", workload("faults=1"))).success();
+    assert!(rperf("list").success().stdout.contains("cpu-clock"));
+    assert!(!has_tracefs());
+}
+
 fn offline_cpus_are_left_out() {
     let _gap = Setting::offline(2);
     let steps = "pin=0 faults=1 pin=1 faults=10 pin=3 faults=1000";
     assert_faults_seen(Attached::new(FAULTS), steps, 1011);
     let profile = profile("", &workload("pin=3 spin=first:100"));
     assert!(profile.sym("spin_first").samples() > 50, "{profile}");
+    let counted = rperf("stat -a -A -e cpu-clock --duration 0.1s").success();
+    let text = counted.stdout.clone() + &counted.stderr;
+    assert!(text.contains("CPU3") && !text.contains("CPU2"), "{counted}");
     rperf("top --duration 0.1s -C 2").assert_refusal(2, &["CPU"]);
 }
 

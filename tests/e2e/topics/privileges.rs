@@ -9,6 +9,7 @@ crate::tests! {
     without_privileges_one_line_names_the_remedy,
     a_low_soft_limit_on_files_is_raised,
     a_low_hard_limit_on_files_is_named,
+    programs_beyond_the_limit_on_files_are_explained [Program("cc")],
     a_low_limit_on_locked_memory_is_overcome_or_named,
 }
 
@@ -57,14 +58,24 @@ fn a_low_soft_limit_on_files_is_raised() {
 }
 
 fn a_low_hard_limit_on_files_is_named() {
-    for limit in [8, 12, 16] {
-        let wrapper = format!("prlimit --nofile={limit} {NOBODY} {CAPABILITIES}");
-        let output = count_faults_through(&wrapper);
-        match output.status {
-            Some(0) if limit > 8 => assert_counted(output),
-            _ => output.assert_refusal(1, &["ulimit -n"]),
-        }
-    }
+    let run = |limit: &str| {
+        count_faults_through(&format!("prlimit --nofile={limit} {NOBODY} {CAPABILITIES}"))
+    };
+    run("8").assert_refusal(1, &["ulimit -n"]);
+    let refused = run("16");
+    refused.assert_refusal(1, &["ulimit -n"]);
+    assert_counted(run(word_after(&refused.stderr, "ulimit -n").trim_end_matches('`')));
+}
+
+fn programs_beyond_the_limit_on_files_are_explained() {
+    let scratch = Scratch::new();
+    let app = scratch.compile("spin.c", "app", "");
+    let limit = 64 + 2 * std::thread::available_parallelism().unwrap().get();
+    let copies = (0..limit).map(|index| scratch.copy(&app, &format!("app{index}")) + " 30 0 & ");
+    std::fs::write(scratch.path("script"), copies.collect::<String>() + "wait").unwrap();
+    let top = format!("{} top --json {CLOCK} -- sh {}", rperf_path(), scratch.path("script"));
+    let profile = Profile::parse(Process::run(&format!("prlimit --nofile={limit} {top}")));
+    assert!(profile.notes().contains("ulimit -n"), "{profile}");
 }
 
 fn a_low_limit_on_locked_memory_is_overcome_or_named() {

@@ -14,6 +14,7 @@ crate::tests! {
     attaching_to_a_forking_parent_misses_no_child,
     several_pids_are_counted_and_no_others,
     a_thread_is_a_target,
+    each_of_2000_threads_is_counted,
     a_cgroup_counts_only_its_members [FileSystem("cgroup2")],
     a_cpu_list_narrows_a_command [Cpus(2)],
     pids_are_those_of_rperfs_own_namespace,
@@ -116,6 +117,26 @@ fn a_thread_is_a_target() {
     let tid = tids.find(|tid| *tid != target.pid().to_string()).unwrap();
     let profile = Attached::new(&format!("{FAULTS} -t {tid}")).follow(target);
     assert_eq!(profile.sym("touch_page").samples(), 700, "{profile}");
+}
+
+fn each_of_2000_threads_is_counted() {
+    let threads = if is_guest() { 200 } else { 2000 };
+    let target = Process::waiting(&workload(&format!("threads={threads} [ faults=3 ]")));
+    let flags = format!("{FAULTS} -s pid,sym --symbols touch_page -p {}", target.pid());
+    let limited = |limit| {
+        command(&workload(&format!("file-limit={limit} exec {} top {flags}", rperf_path())))
+    };
+    let refused = Process::spawn(&mut limited("100")).finish();
+    refused.assert_refusal(1, &["ulimit -n"]);
+    let mut top = limited(word_after(&refused.stderr, "ulimit -n").trim_end_matches('`'));
+    // Room for all of them, in case a busy machine keeps rperf waiting.
+    top.env("RPERF_LOG_BYTES", "500000");
+    let profile = Attached::spawn(top).follow(target);
+    let mut by_thread = std::collections::BTreeMap::<u64, u64>::new();
+    for row in profile.sym("touch_page").0 {
+        *by_thread.entry(row.keys["pid"].as_u64().unwrap()).or_default() += row.samples;
+    }
+    assert_eq!(by_thread.into_values().collect::<Vec<_>>(), vec![3; threads], "{profile}");
 }
 
 fn a_cgroup_counts_only_its_members() {

@@ -6,6 +6,7 @@ crate::tests! {
     needs [Root];
     deep_stacks_through_qsort_are_whole,
     a_short_life_has_whole_stacks,
+    none_of_many_distinct_stacks_is_dropped_or_merged,
     stacks_are_whole_after_an_exec,
     kernel_and_user_frames_join_in_a_system_call,
     kernel_and_user_frames_join_in_a_page_fault,
@@ -184,4 +185,19 @@ fn perfs_copies_of_the_stack_are_unwound() {
     Process::run(&format!("{} {record} -- {app} 300", peer_perf()));
     let stacks = Stacks(rperf(&format!("report --folded --no-inline {data}")).success());
     stacks.assert_right("compare", is_sorting);
+}
+
+/// There are twice as many as the log's index has slots.
+fn none_of_many_distinct_stacks_is_dropped_or_merged() {
+    // The pauses let rperf learn the rules first, and keep up on a busy machine.
+    let steps = "tree=1 [ slow-faults=50 ] tree=7 [ tree=6 [ faults=2 ] sleep=10 ]";
+    let stacks = Stacks::of(&format!("{FAULTS} -g --no-inline"), &workload(steps));
+    let mut ways = std::collections::BTreeMap::<String, u64>::new();
+    for line in stacks.0.stdout.lines() {
+        let Some((callers, count)) = line.split_once(";touch_page ") else { continue };
+        let turns = callers.split(';').filter(|frame| frame.starts_with("go_"));
+        *ways.entry(turns.collect()).or_default() += count.parse::<u64>().unwrap();
+    }
+    assert_eq!(ways.len(), 8192);
+    assert!(ways.values().all(|&count| count == 2));
 }

@@ -18,6 +18,28 @@ pub fn descend(frames: u64, block: Block) {
     black_box(frames);
 }
 
+/// Runs the block once under each of the ways to pass through `levels` of `go_left` or `go_right`.
+pub fn tree(levels: u64, block: Block) {
+    #[unsafe(no_mangle)]
+    #[inline(never)]
+    fn go_left(levels: u64, block: Block) {
+        tree(levels, block);
+        black_box(1);
+    }
+
+    #[unsafe(no_mangle)]
+    #[inline(never)]
+    fn go_right(levels: u64, block: Block) {
+        tree(levels, block);
+        black_box(2);
+    }
+
+    match levels.checked_sub(1) {
+        Some(below) => [go_left, go_right].iter().for_each(|go| go(below, block)),
+        None => block(),
+    }
+}
+
 /// Its frame holds 60 KiB.
 #[unsafe(no_mangle)]
 #[inline(never)]

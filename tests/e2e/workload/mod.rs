@@ -5,6 +5,7 @@
 
 mod branches;
 mod frames;
+mod generated;
 mod kernel;
 mod tasks;
 mod work;
@@ -30,12 +31,15 @@ fn perform(step: &str, block: impl Fn() + Sync) {
     let (name, text) = step.split_once('=').unwrap_or((step, ""));
     let arguments: Vec<&str> = text.split(':').collect();
     let number = || arguments[arguments.len() - 1].parse::<u64>().expect(step);
+    let first_number = || arguments[0].parse::<u64>().expect(step);
     match name {
         "spin" => work::spin(arguments[0], number()),
         "rounds" => work::run_rounds(number()),
         "faults" => work::fault(number(), |_| ()),
         "renaming-faults" => work::fault_under_many_names(number()),
         "slow-faults" => work::fault_slowly(number()),
+        "jit-faults" => generated::fault(first_number(), number()),
+        "announce" => generated::announce(first_number(), arguments[1]),
         "branch-mix" => branches::mix(number()),
         "touch-variable" => branches::touch_variable(),
         "vdso" => work::call_vdso(number()),
@@ -46,10 +50,7 @@ fn perform(step: &str, block: impl Fn() + Sync) {
         "run-bpf" => kernel::run_bpf_program(number()),
 
         "say" => println!("{text}"),
-        "wait" => {
-            println!("waiting");
-            await_input();
-        }
+        "wait" => wait(),
         "sleep" => thread::sleep(Duration::from_millis(number())),
         "exit" => std::process::exit(number() as i32),
         "copy" => drop(fs::copy(arguments[0], arguments[1]).expect(step)),
@@ -59,16 +60,21 @@ fn perform(step: &str, block: impl Fn() + Sync) {
         "name" => tasks::rename(text),
         "pin" => tasks::pin(number() as usize),
         "user" => tasks::become_user(number() as u32),
+        "service" => tasks::become_service(first_number() as u32, &arguments[1..]),
+        "file-limit" => tasks::limit_files(number()),
         "cgroup" => fs::write(format!("{text}/cgroup.procs"), "0").expect(step),
+        "bind" => tasks::bind(arguments[0], arguments[1]),
         "overlay" => tasks::mount_overlay(arguments[0], arguments[1], arguments[2]),
 
         "descend" => frames::descend(number(), &block),
+        "tree" => frames::tree(number(), &block),
         "large-frame" => frames::large_frame(&block),
         "qsort" => frames::through_qsort(&block),
         "signal" => frames::in_signal_handler(&block),
 
         "repeat" => (0..number()).for_each(|_| block()),
         "thread" => thread::scope(|scope| drop(scope.spawn(&block))),
+        "threads" => tasks::crowd(number(), &block),
         "fork" => (0..number()).for_each(|_| tasks::reap(tasks::fork(None, &block))),
         "fork-as" => tasks::reap(tasks::fork(Some(number() as i32), &block)),
         "background-as" => drop(tasks::fork(Some(number() as i32), &block)),
@@ -90,6 +96,11 @@ fn split_block(steps: &[String]) -> (&[String], &[String]) {
     });
     let end = end.expect("a block ends");
     (&steps[1..end], &steps[end + 1..])
+}
+
+fn wait() {
+    println!("waiting");
+    await_input();
 }
 
 /// Ends the workload if the test has gone away.

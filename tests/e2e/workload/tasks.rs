@@ -3,11 +3,12 @@
 use std::ffi::CString;
 use std::io::{Read, Write};
 use std::os::fd::AsRawFd;
+use std::sync::{Barrier, Mutex};
 use std::time::Duration;
 
-use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
-use rustix::process::{Pid, Uid, WaitOptions, waitpid};
-use rustix::thread::{self, CpuSet};
+use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_bind, mount_change};
+use rustix::process::{Pid, Resource, Rlimit, Uid, WaitOptions, setrlimit, waitpid};
+use rustix::thread::{self, CapabilitySet, CapabilitySets, CpuSet};
 
 use super::checked;
 
@@ -23,6 +24,42 @@ pub fn pin(cpu: usize) {
 
 pub fn become_user(uid: u32) {
     thread::set_thread_uid(Uid::from_raw(uid)).unwrap();
+}
+
+/// Becomes a user who keeps just these capabilities, such as `CAP_BPF`, as under systemd.
+pub fn become_service(uid: u32, names: &[&str]) {
+    let named = |name: &&str| CapabilitySet::from_name(&name["CAP_".len()..]).expect(name);
+    let kept: CapabilitySet = names.iter().map(named).collect();
+    thread::set_keep_capabilities(true).unwrap();
+    thread::set_thread_groups(&[]).unwrap();
+    thread::set_thread_gid(rustix::process::Gid::from_raw(uid)).unwrap();
+    become_user(uid);
+    let sets = CapabilitySets { effective: kept, permitted: kept, inheritable: kept };
+    thread::set_capabilities(None, sets).unwrap();
+    kept.iter().for_each(|one| thread::configure_capability_in_ambient_set(one, true).unwrap());
+    thread::set_no_new_privs(true).unwrap();
+}
+
+pub fn limit_files(limit: u64) {
+    setrlimit(Resource::Nofile, Rlimit { current: Some(limit), maximum: Some(limit) }).unwrap();
+}
+
+/// Starts so many threads and waits as the `wait` step does. Then each runs `block` in turn.
+pub fn crowd(count: u64, block: impl Fn() + Sync) {
+    let (ready, turn) = (Barrier::new(count as usize + 1), Mutex::new(()));
+    std::thread::scope(|scope| {
+        let _first_turn = turn.lock().unwrap();
+        for _ in 0..count {
+            let work = || {
+                ready.wait();
+                let _turn = turn.lock().unwrap();
+                block();
+            };
+            std::thread::Builder::new().stack_size(64 << 10).spawn_scoped(scope, work).unwrap();
+        }
+        ready.wait();
+        super::wait();
+    });
 }
 
 /// Runs `block` in a child, which gets the `wanted` pid if there is one.
@@ -93,6 +130,11 @@ pub fn in_new_namespaces(block: impl Fn()) {
             block();
         }));
     }));
+}
+
+pub fn bind(folder: &str, place: &str) {
+    assert_eq!(std::process::id(), 1, "mount only inside `namespaces`");
+    mount_bind(folder, place).unwrap();
 }
 
 pub fn mount_overlay(top: &str, bottom: &str, place: &str) {

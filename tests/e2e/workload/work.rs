@@ -66,7 +66,7 @@ pub fn run_rounds(count: u64) {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-fn touch_page(page: *mut u8) {
+pub fn touch_page(page: *mut u8) {
     // SAFETY: `fault_in` passes a page that it has mapped.
     unsafe { *page = 1 };
 }
@@ -93,7 +93,7 @@ pub fn fault_slowly(count: u64) {
     fault_in(touch_rarely, count, |_| spin("third", 1));
 }
 
-fn fault_in(touch: fn(*mut u8), count: u64, before: impl Fn(u64)) {
+pub fn fault_in(touch: fn(*mut u8), count: u64, before: impl Fn(u64)) {
     const PAGES: usize = 256;
     let (touch, page_size) = (black_box(touch), rustix::param::page_size());
     let (size, access) = (PAGES * page_size, ProtFlags::READ | ProtFlags::WRITE);

@@ -74,7 +74,7 @@ const PLAIN: Guest = Guest {
     cpus: 4,
     command_line: "",
     device_tree: None,
-    tests: &[&["counting::", "processes::", "files::"], EVERY_KERNEL],
+    tests: &[&["counting::", "processes::", "files::", "service::"], EVERY_KERNEL, &["lockdown::"]],
 };
 
 const HYBRID: Guest = Guest {
@@ -92,6 +92,17 @@ pub const GUESTS: &[Guest] = &[
     Guest { name: "arm64-6.12", kernel: ("trixie", "linux-image-arm64"), ..HYBRID },
     PLAIN,
     Guest { name: "x86-64-6.12", kernel: ("trixie", "linux-image-cloud-amd64"), ..PLAIN },
+    // An emulated PC's firmware takes minutes to start so many CPUs.
+    Guest {
+        name: "arm64-wide",
+        kernel: ("trixie", "linux-image-arm64"),
+        cpus: 64,
+        // The tests bring the others online.
+        command_line: "maxcpus=3",
+        device_tree: None,
+        tests: &[&["wide::"]],
+        ..HYBRID
+    },
     Guest {
         name: "power10",
         arch: &POWER10,
