@@ -23,7 +23,12 @@ const LINTERS: [(&[&str], Linter); 6] = [
 pub fn run(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo fmt --all --check").run()?;
     let strict = ["--", "--deny", "warnings"];
-    cmd!(shell, "cargo clippy --locked --workspace --all-targets").args(strict).run()?;
+    cmd!(
+        shell,
+        "cargo clippy --locked --workspace --all-targets --features rperf-fuzz/libfuzzer-sys"
+    )
+    .args(strict)
+    .run()?;
     ebpf::cargo(shell, "clippy")?.args(strict).run()?;
     for (patterns, linter) in LINTERS {
         let list = cmd!(shell, "git ls-files --cached --others --exclude-standard {patterns...}");

@@ -3,6 +3,7 @@
 mod bench;
 mod dist;
 mod ebpf;
+mod fuzz;
 mod lint;
 mod run;
 mod test;
@@ -28,6 +29,8 @@ enum Chore {
     Bench(bench::Options),
     /// Build a static binary, a .deb, man pages and shell completions
     Dist(dist::Options),
+    /// Fuzz the parsers
+    Fuzz(fuzz::Options),
     /// Regenerate the committed BPF object
     BuildEbpf,
     /// Run the end-to-end tests in QEMU guests
@@ -43,6 +46,7 @@ fn main() -> Result<()> {
         Chore::Lint => lint::run(&shell),
         Chore::Bench(options) => bench::run(&shell, &options),
         Chore::Dist(options) => dist::run(&shell, &options),
+        Chore::Fuzz(options) => fuzz::run(&shell, &options),
         Chore::BuildEbpf => ebpf::build(&shell),
         Chore::Vm(options) => vm::run(&shell, &options),
     }

@@ -74,6 +74,17 @@ pub fn unpack_package(shell: &Shell, package: &str) -> Result<PathBuf> {
     Ok(folder.join("usr/bin"))
 }
 
+/// A program from crates.io that needs no speed.
+pub fn cargo_program(shell: &Shell, name: &str, version: &str) -> Result<PathBuf> {
+    let root = cache_dir().join(format!("{name}-{version}"));
+    let program = root.join("bin").join(name);
+    if !program.exists() {
+        cmd!(shell, "cargo install --debug --locked {name} --version {version} --root {root}")
+            .run()?;
+    }
+    Ok(program)
+}
+
 pub fn bpf_linker(shell: &Shell) -> Result<PathBuf> {
     let root = cache_dir().join(format!("bpf-linker-{BPF_LINKER_VERSION}"));
     let built = root.join("bin/bpf-linker");
