@@ -46,7 +46,10 @@ pub fn copyright(shell: &Shell, target: &str) -> Result<String> {
         let mut notices = notices(shell, super::folder_of(&package))?;
         if notices.is_empty() {
             let source = package["repository"].as_str().unwrap_or("its source");
-            notices.push(format!("Copyright its authors, under {licence}: see {source}"));
+            let authors = package["authors"].as_array().into_iter().flatten();
+            let authors: String =
+                authors.flat_map(|it| Some(format!("{}, ", it.as_str()?))).collect();
+            notices.push(format!("Copyright {authors}its contributors. Under {licence}: {source}"));
         }
         notices
             .into_iter()
