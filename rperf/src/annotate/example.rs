@@ -80,7 +80,7 @@ pub fn add(profile: &mut Profile, core_type: u16, stack: &[(&str, u64)], samples
 pub fn of(file: &FileSymbols, core_types: &[&str]) -> Profile {
     let mut profile = empty(&["cycles"], core_types);
     let any = location(&mut profile, ("", 0));
-    profile.offer_binary(profile.function_at(any).dso, file.binary());
+    profile.binaries.files.insert(profile.function_at(any).dso, file.binary());
     profile
 }
 

@@ -9,7 +9,7 @@ use super::{File, Gap, SourcePaths, Syntax};
 use crate::collect::own_vdso;
 use crate::perfdata::{Store, is_same_build, parse_elf};
 use crate::profile::Profile;
-use crate::symbols::{Elf, FileSymbols};
+use crate::symbols::{Elf, FileSymbols, is_stamp, open_regular, stamp_of_contents};
 
 /// Folders with an entry for each kernel, and what comes before its release in that name.
 const KERNEL_FOLDERS: [(&str, &str); 4] = [
@@ -55,7 +55,7 @@ impl Finder {
     pub(super) fn find(&self, file: &File, profile: &Profile) -> Result<Found, Gap> {
         let File { name, build_id, .. } = file;
         let path = Path::new(&file.path);
-        if !build_id.bytes().all(|digit| digit.is_ascii_hexdigit()) {
+        if !is_stamp(build_id) && !build_id.bytes().all(|digit| digit.is_ascii_hexdigit()) {
             return Err(Gap::Missing(format!(
                 "the profile's build id for {name} is not a GNU one"
             )));
@@ -64,25 +64,18 @@ impl Finder {
             return self.kernel(file).map_err(Gap::Inherent);
         }
         let held = file.id_in(profile).and_then(|dso| profile.binaries.files.get(&dso));
-        match held {
-            Some(Some(binary)) => {
-                let symbols = FileSymbols::of_binary(binary, path);
-                if symbols.elf().contents.is_readable() {
-                    return Ok(Found::new(symbols));
-                }
-            }
-            Some(None) => {
-                return Err(Gap::Missing(format!(
-                    "{} has no build id, and more than one file may have run there; link it with --build-id",
-                    file.path
-                )));
-            }
-            None => {}
+        let held = held.map(|binary| FileSymbols::of_binary(binary, path));
+        if let Some(symbols) = held.filter(|symbols| symbols.elf().contents.is_readable()) {
+            return Ok(Found::new(symbols));
         }
         if name.starts_with("[JIT]") || name.starts_with("perf-") && name.ends_with(".map") {
             return Err(Gap::Inherent("the instructions of generated code are not kept".into()));
         }
-        if build_id.is_empty() { self.vouched_for(file) } else { self.by_build_id(file) }
+        match self.store.stamped(path, build_id) {
+            Some(elf) => Ok(Found::new(self.store.symbols(elf, path))),
+            None if file.gnu_build_id().is_empty() => self.vouched_for(file),
+            None => self.by_build_id(file),
+        }
     }
 
     fn by_build_id(&self, file: &File) -> Result<Found, Gap> {
@@ -118,10 +111,16 @@ impl Finder {
             return Err(Gap::Inherent(format!("the code of {} is in no file", file.name)));
         }
         let places = [path, Path::new(&file.name)];
-        let found = places.into_iter().find_map(|place| parse_elf(self.store.in_symfs(place)?));
-        let elf = found.ok_or_else(|| {
+        let mut found = places.into_iter().filter_map(|it| parse_elf(self.store.in_symfs(it)?));
+        let stamp = stamp_of_contents(&file.build_id);
+        let elf = found.find(|elf| stamp.is_empty() || stamp_of_contents(&elf.identity()) == stamp);
+        let why = match stamp {
+            "" => "was recorded without a build id, so nothing shows that it is unchanged",
+            _ => "is missing or has changed",
+        };
+        let elf = elf.ok_or_else(|| {
             Gap::Missing(format!(
-                "{} was recorded without a build id, so nothing shows that it is unchanged; if it is, give --symfs its folder",
+                "{} {why}; give --symfs a folder that has the file that ran",
                 file.path
             ))
         })?;
@@ -129,7 +128,7 @@ impl Finder {
     }
 
     fn kernel(&self, file: &File) -> Result<Found, String> {
-        let build_id = &file.build_id;
+        let build_id = file.gnu_build_id();
         if !file.name.starts_with("[kernel") {
             return Err("the code of modules and BPF programs is complete only in memory".into());
         }
@@ -137,7 +136,7 @@ impl Finder {
             return Err("the profile has no build id by which to know the kernel's vmlinux".into());
         }
         if let Some(path) = &self.vmlinux {
-            let elf = crate::symbols::open_regular(path).ok().and_then(parse_elf);
+            let elf = open_regular(path).ok().and_then(parse_elf);
             let elf = elf.filter(|elf| is_same_build(build_id, &elf.build_id));
             let elf =
                 elf.ok_or(format!("{} is not the vmlinux of build {build_id}", path.display()))?;

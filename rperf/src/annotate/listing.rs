@@ -79,11 +79,8 @@ impl Listing {
         earlier: Option<&Self>,
     ) -> Self {
         let earlier = earlier.filter(|earlier| earlier.subject.file == subject.file);
-        let found = match earlier.and_then(|earlier| earlier.found.clone()) {
-            // A file without a build id may have had a successor since.
-            Some(found) if !subject.file.build_id.is_empty() => Ok(found),
-            _ => finder.find(&subject.file, profile),
-        };
+        let found = earlier.and_then(|earlier| earlier.found.clone());
+        let found = found.map_or_else(|| finder.find(&subject.file, profile), Ok);
         let mut sampled = Places::new(&subject, profile).sampled();
         sampled.extend(subject.seed.map(|seed| (seed, true)));
         let mut listing = Self {

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 
 use crate::profile::{Count, Dso, Function, Id, Location, Name, Profile, Sample, UNKNOWN, Unit};
+use crate::symbols::is_stamp;
 
 /// A [`Dso`], by its names.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,6 +22,11 @@ impl File {
         let [name, path, build_id] =
             [name, path, build_id].map(|id| profile.names[id].raw().into());
         Self { name, path, build_id, is_kernel }
+    }
+
+    /// Empty if it has none.
+    pub fn gnu_build_id(&self) -> &str {
+        if is_stamp(&self.build_id) { "" } else { &self.build_id }
     }
 
     pub fn id_in(&self, profile: &Profile) -> Option<Id<Dso>> {

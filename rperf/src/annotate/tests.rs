@@ -2,7 +2,7 @@ use object::elf;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::example::{self, TEXT, add, binary};
+use super::example::{self, add, binary};
 use super::*;
 use crate::output::annotation::{Page, Style, json, text};
 use crate::profile::{Profile, UNKNOWN};
@@ -125,20 +125,11 @@ fn namesakes_are_parts_and_code_without_bounds_has_its_sampled_instructions() {
 }
 
 #[test]
-fn two_files_without_a_build_id_are_never_taken_for_one() {
-    let mut profile = example::flat();
-    assert!(listing(&profile.compacted(), "sum", Syntax::Att).gap.is_none());
-    profile.merge(&example::flat());
-    let listing = listing(&profile, "sum", Syntax::Att);
-    assert!(matches!(&listing.gap, Some(Gap::Missing(why)) if why.contains("--build-id")));
-    assert!(texts(&listing).concat().is_empty() && listing.index_of(TEXT + 10).is_some());
-}
-
-#[test]
 fn a_closed_file_is_kept_only_for_a_screen_and_while_it_has_samples() {
     let is_kept = |spare, is_zeroed| {
         let mut profile = example::flat();
         profile.binaries.spare = spare;
+        profile = profile.compacted();
         if is_zeroed {
             profile.zero();
         }

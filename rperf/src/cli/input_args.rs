@@ -257,7 +257,7 @@ impl<'a> Reader<'a> {
         }
         Resolver::new(self.detail).finish(&mut profile);
         profile.sources.files.clear();
-        profile.release_binaries_with_build_ids();
+        profile.binaries.files.clear();
         Ok(profile)
     }
 

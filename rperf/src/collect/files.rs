@@ -105,7 +105,7 @@ impl Files {
             u64::from(found.is_none() && file.inode != 0 && !procfs::is_running(holder.tid));
         let elf = found.and_then(|file| Elf::parse(Contents::new(file).ok()?));
         let Some(elf) = elf else { return Code::nameless(CodeInfo::file(path, "")) };
-        let info = CodeInfo::file(path, &elf.build_id);
+        let info = CodeInfo::file(path, &elf.identity());
         let roots = || holder.roots().take(1).chain(Root::new("/")).collect();
         let code = Code::in_file(info, Rc::new(FileSymbols::new(elf, path, roots)));
         self.opened.insert(

@@ -304,7 +304,7 @@ impl Code {
                     profile.offer_dwarf(dso, dwarf);
                 }
                 if precision == Precision::Instruction {
-                    profile.offer_binary(profile.functions[function].dso, file.binary());
+                    profile.binaries.files.insert(profile.functions[function].dso, file.binary());
                 }
                 if file.has_failed() {
                     profile.note(OVERWRITTEN);

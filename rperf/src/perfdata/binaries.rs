@@ -82,7 +82,7 @@ impl<'a> Binaries<'a> {
         if self.wants_names() || self.request.detail.stacks || self.wants_code {
             match self.symbols(file, build_id) {
                 Ok(symbols) => {
-                    let info = CodeInfo::file(&file.path, &symbols.elf().build_id);
+                    let info = CodeInfo::file(&file.path, &symbols.elf().identity());
                     return Code::in_file(info, symbols);
                 }
                 Err(why) if self.wants_names() => self.report_missing(&file.path, &why),

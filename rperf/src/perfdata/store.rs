@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use crate::normalise::MappedFile;
 use crate::profile::Profile;
 use crate::symbols::{
-    Contents, Elf, FileSymbols, JitMap, MapPlace, Root, change_time, open_regular,
+    Contents, Elf, FileSymbols, JitMap, MapPlace, Root, change_time, is_stamp, open_regular,
 };
 
 pub struct Store {
@@ -109,16 +109,26 @@ impl Store {
         let files = profile.dsos.iter().filter(|(_, dso)| !dso.is_kernel);
         let found = files.filter_map(|(id, dso)| {
             let [path, build_id] = [dso.path, dso.build_id].map(|name| profile.names[name].raw());
-            let path = Some(Path::new(path)).filter(|_| {
-                !build_id.is_empty() && build_id.bytes().all(|b| b.is_ascii_hexdigit())
-            })?;
-            let mut candidates = self.candidates(path, build_id).filter_map(parse);
-            let elf = candidates.find(|elf| is_same_build(build_id, &elf.build_id))?;
+            let path = Path::new(path);
+            let is_build_id =
+                !build_id.is_empty() && build_id.bytes().all(|b| b.is_ascii_hexdigit());
+            let elf = if is_build_id {
+                let mut candidates = self.candidates(path, build_id).filter_map(parse);
+                candidates.find(|elf| is_same_build(build_id, &elf.build_id))?
+            } else {
+                self.stamped(path, build_id)?
+            };
             Some((id, FileSymbols::new(elf, path, || self.roots()).dwarf()?.clone()))
         });
         for (dso, file) in found.collect::<Vec<_>>() {
             profile.offer_dwarf(dso, &file);
         }
+    }
+
+    /// The file without a build id that is still as it was when it got this stamp.
+    pub fn stamped(&self, path: &Path, stamp: &str) -> Option<Elf> {
+        let files = is_stamp(stamp).then(|| self.in_place(path))?;
+        files.filter_map(parse).find(|elf| elf.identity() == stamp)
     }
 
     pub fn in_symfs(&self, path: &Path) -> Option<File> {

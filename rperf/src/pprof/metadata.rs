@@ -24,6 +24,9 @@ pub struct Metadata {
     pub first_inlined_function: Option<u64>,
     /// By id, the mappings whose short name is not their path's last part.
     pub mapping_names: BTreeMap<String, String>,
+    /// By id, what stands in for a missing build id. pprof's tools would take it for a wrong one.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub mapping_stamps: BTreeMap<String, String>,
 }
 
 impl Metadata {

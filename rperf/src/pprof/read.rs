@@ -141,10 +141,12 @@ impl<'a> Reader<'a> {
             self.budget.spend(texts / BYTES_PER_STEP, profile)?;
             let name =
                 metadata.and_then(|metadata| metadata.mapping_names.get(&mapping.id.to_string()));
+            let stamp = metadata.and_then(|it| it.mapping_stamps.get(&mapping.id.to_string()));
             let dso = Dso {
                 name: profile.name(name.map_or(short_name(path), String::as_str)),
                 path: profile.name(path),
-                build_id: profile.name(tables.string(mapping.build_id)),
+                build_id: profile
+                    .name(stamp.map_or(tables.string(mapping.build_id), String::as_str)),
                 is_kernel: kernel.contains(&mapping.id) || path.starts_with("[kernel"),
             };
             mappings.insert(mapping.id, (profile.dsos.intern(dso), mapping));

@@ -16,6 +16,7 @@ use super::proto::{self, field};
 use super::{extras, spread, value_types};
 use crate::machine::Rate;
 use crate::profile::{Count, Dso, Extra, Function, Id, Location, Name, Profile, Sample, Unit};
+use crate::symbols::is_stamp;
 
 struct Writer<'a, W> {
     profile: &'a Profile,
@@ -127,7 +128,8 @@ impl<'a, W: Write> Writer<'a, W> {
         });
         for (&dso, id) in order.iter().zip(1..) {
             let path = self.string(profile.names[profile.dsos[dso].path].raw());
-            let build_id = self.string(profile.names[profile.dsos[dso].build_id].raw());
+            let identity = profile.names[profile.dsos[dso].build_id].raw();
+            let build_id = self.string(if is_stamp(identity) { "" } else { identity });
             let limit = limits[dso.index()];
             self.put(
                 field::MAPPING,
@@ -188,6 +190,10 @@ impl<'a, W: Write> Writer<'a, W> {
                 .iter()
                 .position(|&(id, _)| profile.functions[id].is_inlined)
                 .map(|index| index as u64 + 1),
+            mapping_stamps: (profile.dsos.iter())
+                .filter(|(_, dso)| is_stamp(name(dso.build_id)))
+                .map(|(id, dso)| (mappings.of(id).to_string(), name(dso.build_id).to_owned()))
+                .collect(),
             mapping_names: renamed
                 .map(|(id, dso)| (mappings.of(id).to_string(), name(dso.name).to_owned()))
                 .collect(),

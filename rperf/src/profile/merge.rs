@@ -6,6 +6,7 @@ use super::{
     Access, Branch, Callers, Data, Dso, EventInfo, EventPart, Extra, Frame, Function, Id, Layout,
     Line, Location, Name, Origin, Profile, Sample, Table, Unit,
 };
+use crate::symbols::Binary;
 
 /// The names that a copy goes by, where they are not the original's.
 #[derive(Debug, Default)]
@@ -35,7 +36,6 @@ impl Profile {
         core_types: Vec<u16>,
         renames: &Renames,
     ) {
-        let known_dsos = self.dsos.len();
         let mut copier = Copier {
             renames,
             names: Copies::of(&other.names),
@@ -57,8 +57,7 @@ impl Profile {
             }
         }
         copier.sources();
-        let dsos = copier.dsos.0;
-        self.merge_binaries(other, &dsos, known_dsos);
+        copier.binaries();
     }
 
     /// The same profile without the names and places that no sample refers to.
@@ -225,6 +224,14 @@ impl Copier<'_> {
         let files = sources.files.iter();
         let files = files.filter_map(|(dso, file)| Some((self.dsos.0[dso.index()]?, file.clone())));
         self.to.sources.files.extend(files);
+    }
+
+    fn binaries(&mut self) {
+        let (theirs, ours) = (&self.from.binaries, &mut self.to.binaries);
+        let copy =
+            |(dso, file): (&Id<Dso>, _)| Some((self.dsos.0[dso.index()]?, Binary::clone(file)));
+        ours.files.extend(theirs.files.iter().filter_map(copy));
+        ours.spare = ours.spare.max(theirs.spare);
     }
 
     fn callers(&mut self, callers: Callers) -> Callers {

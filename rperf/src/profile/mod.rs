@@ -74,7 +74,7 @@ pub struct Dso {
     /// The short name, as perf prints it.
     pub name: Id<Name>,
     pub path: Id<Name>,
-    /// In hexadecimal; empty if there is none.
+    /// In hexadecimal, or a [stamp](crate::symbols::is_stamp) in its place. Empty if unknown.
     pub build_id: Id<Name>,
     pub is_kernel: bool,
 }

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Weak};
 
 use super::Elf;
@@ -23,15 +22,6 @@ impl Binary {
     /// That of the file of code, and then that of its debug file if it has one.
     pub fn metadata(&self) -> impl Iterator<Item = Option<Metadata>> {
         [&self.code].into_iter().chain(&self.debug_file).map(|elf| elf.contents.metadata())
-    }
-
-    pub fn is_same_file(&self, other: &Self) -> bool {
-        let inode = |binary: &Self| {
-            let contents = Some(&binary.code.contents).filter(|it| !it.is_overwritten())?;
-            contents.metadata().map(|file| (file.dev(), file.ino()))
-        };
-        Arc::ptr_eq(&self.code, &other.code)
-            || inode(self).is_some_and(|it| Some(it) == inode(other))
     }
 }
 

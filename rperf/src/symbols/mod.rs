@@ -18,6 +18,7 @@ mod kernel_image;
 mod plt;
 mod section_reader;
 mod slots;
+mod stamp;
 mod symbol_table;
 mod unpack;
 mod variables;
@@ -35,6 +36,7 @@ pub use self::jit_map::{JitMap, MapPlace};
 pub use self::kallsyms::Kallsyms;
 pub use self::kernel_image::{KernelImage, running_build_id};
 pub use self::slots::{Slot, slots};
+pub use self::stamp::{is_stamp, stamp_of_contents};
 pub use self::variables::Variables;
 
 /// A function, or the stretch of it around the offset that was asked for.

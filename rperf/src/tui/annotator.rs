@@ -71,7 +71,7 @@ impl Annotator {
         view.counts = Counts::new(&view.listing, profile, options, event);
         if view.counts.has_strays || view.listing.syntax != self.finder.syntax {
             // The seed keeps the cursor's part listed, though its samples may have decayed.
-            let seed = view.selected().map(|instruction| instruction.offset);
+            let seed = view.selected().filter(|it| !it.bytes.is_empty()).map(|it| it.offset);
             let subject = Subject { seed, ..view.listing.subject.clone() };
             let mut listing = self.list(subject, profile);
             self.read_source(&mut listing);

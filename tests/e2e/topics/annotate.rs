@@ -16,7 +16,8 @@ crate::tests! {
     shares_equal_perfs [Perf, Program("objdump")],
     a_part_of_a_name_finds_the_function_or_lists_the_matches,
     a_rebuilt_program_is_refused_until_symfs_has_the_old_one,
-    without_a_build_id_only_symfs_vouches_for_a_file,
+    without_a_build_id_a_file_must_be_unchanged_or_vouched_for,
+    two_builds_at_one_path_are_told_apart,
     a_stripped_function_is_bounded_by_its_unwind_data,
     the_vdso_has_its_instructions,
     named_core_types_get_a_table_each [Cpus(2), Program("taskset")],
@@ -165,15 +166,34 @@ fn a_rebuilt_program_is_refused_until_symfs_has_the_old_one() {
     assert_eq!(annotate(&format!("{input} {symfs}")), before);
 }
 
-fn without_a_build_id_only_symfs_vouches_for_a_file() {
+fn without_a_build_id_a_file_must_be_unchanged_or_vouched_for() {
     let scratch = Scratch::new();
     let input = record_walk(&scratch, "-Wl,--build-id=none");
-    rperf(&format!("annotate walk {input}")).assert_refusal(1, &["without a build id", "--symfs"]);
-    let symfs = replace_app(&scratch, "-Wl,--build-id=none");
-    let walk = annotate(&format!("{input} {symfs}"));
-    assert!(hottest(&walk)["instruction"].is_string() && walk["notes"][0].is_string(), "{walk}");
-    scratch.compile("spin.c", "old/app", "-Wl,--build-id=none");
-    rperf(&format!("annotate {input} {symfs}")).assert_refusal(1, &["not the build that ran"]);
+    let before = annotate(&input);
+    assert!(hottest(&before)["instruction"].is_string() && before["build_id"] == "", "{before}");
+    scratch.copy(scratch.path("app"), "copy/app");
+    replace_app(&scratch, "-Wl,--build-id=none");
+    for flags in [String::new(), format!("--symfs {}", scratch.path("."))] {
+        rperf(&format!("annotate {input} {flags}")).assert_refusal(1, &["has changed", "--symfs"]);
+    }
+    let copy = annotate(&format!("{input} --symfs {}", scratch.path("copy")));
+    assert!(rows(&copy) == rows(&before) && copy["notes"][0].is_string(), "{copy}");
+}
+
+fn two_builds_at_one_path_are_told_apart() {
+    for flags in ["-Wl,--build-id", "-Wl,--build-id=none"] {
+        let scratch = Scratch::new();
+        record_walk(&scratch, flags);
+        let old = scratch.copy(scratch.path("profile.pb.gz"), "old.pb.gz");
+        let both =
+            format!("annotate walk -i {old} {}", record_walk(&scratch, &format!("-O0 {flags}")));
+        let list = rperf(&both).success().stdout;
+        let builds = lines_with(&list, "%").into_iter().map(|line| line.split_whitespace().nth(3));
+        let status = |build: Option<&str>| rperf(&format!("{both} -d {}", build.unwrap())).status;
+        let mut statuses = Vec::from_iter(builds.map(status));
+        statuses.sort();
+        assert_eq!(statuses, [Some(0), Some(1)], "{list}");
+    }
 }
 
 fn a_stripped_function_is_bounded_by_its_unwind_data() {
@@ -259,9 +279,8 @@ fn a_live_screen_keeps_a_program_that_has_ended_and_been_replaced() {
         Terminal::sized(80, 24, "NO_COLOR=1", &format!("{CLOCK} --no-decay -- sh {script}"));
     terminal.expect(&["exited"], &[]);
     terminal.press("/ checksum( Enter a");
-    // Source lines arrive later than instructions, and a search moves only to what is there.
     terminal.expect(&["checksum.cc:"], &[]);
-    terminal.press("/ mix Enter");
+    terminal.press("/ 1000003 Enter");
     terminal.expect(&[CHECKSUM, "Instruction", "checksum.cc:8  return sum"], &["no instructions"]);
     assert!(!terminal.has_colour());
     terminal.press("q");

@@ -24,7 +24,12 @@ struct Function<'a> {
 impl<'a> From<&'a Subject> for Function<'a> {
     fn from(subject: &'a Subject) -> Self {
         let file = &subject.file;
-        Self { sym: subject.title(), dso: &file.name, path: &file.path, build_id: &file.build_id }
+        Self {
+            sym: subject.title(),
+            dso: &file.name,
+            path: &file.path,
+            build_id: file.gnu_build_id(),
+        }
     }
 }
 

@@ -112,7 +112,7 @@ pub fn write_matches(
         match (is_shared(|it| &it.name), is_shared(|it| &it.path)) {
             (false, _) => printable(&file.name).into_owned(),
             (true, false) => printable(&file.path).into_owned(),
-            (true, true) => printable(&format!("{} {:.12}", file.name, file.build_id)).into_owned(),
+            (true, true) => printable(&format!("{} {:.14}", file.name, file.build_id)).into_owned(),
         }
     };
     let width = files.iter().map(|file| label(file).chars().count()).fold(13, usize::max);

@@ -252,7 +252,7 @@ pub fn facts(page: Page, index: usize) -> Vec<(&'static str, String)> {
     let mut facts = vec![
         ("Function", text(listing.subject.title())),
         ("Path", text(&listing.subject.file.path)),
-        ("Build id", text(&listing.subject.file.build_id)),
+        ("Build id", text(listing.subject.file.gnu_build_id())),
     ];
     if let Some(it) = listing.instructions.get(index) {
         let lines = listing.source.lines(index).rev().map(|line| {

@@ -59,7 +59,7 @@ pub fn render(frame: &mut Frame, area: Rect, app: &App, profile: &Profile) {
 fn found(app: &App) -> String {
     if let Some(view) = app.annotator.view() {
         let next = if app.mode == Mode::Search { "" } else { "; n goes to the next" };
-        return format!("{} match{next}", view.matches.len());
+        return format!("{} found{next}", view.matches.len());
     }
     if let Some(FlameView { flame, .. }) = &app.flame {
         let matches = flame.outermost_matches(&app.search);

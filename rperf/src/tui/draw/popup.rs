@@ -6,6 +6,7 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span, Text};
 use ratatui::widgets::{Block, BorderType, Clear, Padding, Paragraph};
 
+use crate::annotate::File;
 use crate::output::columns::label;
 use crate::output::names::printable;
 use crate::profile::Profile;
@@ -92,10 +93,9 @@ pub fn details(frame: &mut Frame, app: &App, profile: &Profile, scroll: u16) -> 
         let shown_keys = &app.options.keys[..=row.depth()];
         facts.extend(shown_keys.iter().map(|key| (key.header, label(key.of_row(profile, row)))));
         if shown_keys.contains(&&keys::SYMBOL) || shown_keys.contains(&&keys::DSO) {
-            let dso = &profile.dsos[profile.function_at(row.example.location).dso];
-            let text =
-                |name| printable(crate::profile::Name::raw(&profile.names[name])).into_owned();
-            facts.extend([("Path", text(dso.path)), ("Build id", text(dso.build_id))]);
+            let file = File::of(profile, profile.function_at(row.example.location).dso);
+            let text = |text: &str| printable(text).into_owned();
+            facts.extend([("Path", text(&file.path)), ("Build id", text(file.gnu_build_id()))]);
         }
         facts.push(("Counts", format!("{} samples, period {}", row.own.samples, row.own.period)));
     }
