@@ -57,15 +57,6 @@ impl Annotator {
         self.view().is_some_and(|view| view.listing.is_reading_source())
     }
 
-    /// Takes source lines that have arrived.
-    pub fn take_source(&mut self) {
-        if let Some(view) = self.view_mut()
-            && view.listing.await_source(Duration::ZERO)
-        {
-            view.top = None;
-        }
-    }
-
     pub fn recount(&mut self, profile: &Profile, options: &Options, event: usize) {
         let Some(view) = self.views.last_mut() else { return };
         view.counts = Counts::new(&view.listing, profile, options, event);
@@ -86,6 +77,16 @@ impl App {
     pub fn page<'a>(&'a self, profile: &'a Profile) -> Option<Page<'a>> {
         let CodeView { listing, counts, .. } = self.annotator.view()?;
         Some(Page { profile, options: &self.options, listing, counts, style: self.annotator.style })
+    }
+
+    /// Takes source lines that have arrived, and searches them too.
+    pub fn take_source(&mut self, profile: &Profile) {
+        if let Some(view) = self.annotator.view_mut()
+            && view.listing.await_source(Duration::ZERO)
+        {
+            view.top = None;
+            self.search_code(profile, |_| {});
+        }
     }
 
     /// Opens the function that the cursor of a table or of the flame graph is at.

@@ -169,8 +169,8 @@ async fn run_app<'a, F: Feed>(
     let (mut demangler, mut has_changed) = (Demangler::default(), true);
     loop {
         let Session { app, screen, profile, snapshot, live, next_refresh, .. } = &mut session;
-        app.annotator.take_source();
         let shown = snapshot.as_ref().unwrap_or(profile);
+        app.take_source(shown);
         // The terminal has been closed, if drawing or reading fails.
         if std::mem::replace(&mut has_changed, true)
             && screen.draw(|frame| draw::screen(frame, app, shown)).is_err()

@@ -45,14 +45,10 @@ pub fn screen_after_refresh(
             None => break,
         };
         app.press(code.into(), profile);
-        while app.is_searching() {
-            app.relist(profile);
-        }
-        while app.annotator.is_reading_source() {
-            app.annotator.take_source();
-        }
+        settle(&mut app, profile);
     }
     app.rebuild(later);
+    settle(&mut app, later);
     terminal.draw(|frame| draw::screen(frame, &mut app, later)).unwrap();
     let lines = terminal.backend().buffer().content.chunks(usize::from(width).max(1));
     lines
@@ -60,6 +56,16 @@ pub fn screen_after_refresh(
             line.iter().map(|cell| cell.symbol()).collect::<String>().trim_end().to_owned() + "\n"
         })
         .collect()
+}
+
+/// Finishes what the screen does between keys.
+fn settle(app: &mut App, profile: &Profile) {
+    while app.is_searching() {
+        app.relist(profile);
+    }
+    while app.annotator.is_reading_source() {
+        app.take_source(profile);
+    }
 }
 
 #[test]
