@@ -63,8 +63,10 @@ impl Source {
         })
     }
 
+    /// The innermost line whose text is at hand: a library's is mostly not, and its caller's is.
     pub fn line(&self, index: usize) -> Option<SourceLine<'_>> {
-        self.lines(index).next_back()
+        let readable = self.lines(index).rfind(|line| line.text.is_some());
+        readable.or_else(|| self.lines(index).next_back())
     }
 
     /// Whether the instruction has a line, and another than the one before it.

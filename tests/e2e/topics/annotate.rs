@@ -23,6 +23,7 @@ crate::tests! {
     named_core_types_get_a_table_each [Cpus(2), Program("taskset")],
     source_is_shown_only_if_the_binarys_owner_may_read_it [Program("mkfifo")],
     source_stays_text_and_a_newer_file_is_pointed_out,
+    code_inlined_from_a_missing_file_shows_its_call,
     a_live_screen_keeps_a_program_that_has_ended_and_been_replaced [Program("tmux")],
     the_command_opens_the_screen_at_the_function [Program("tmux")],
 }
@@ -266,6 +267,18 @@ fn source_stays_text_and_a_newer_file_is_pointed_out() {
     let text = text();
     assert!(text.contains("inlined.c is newer than the binary"), "{text}");
     assert!(text.contains("inlined.c:6  \\u{1b}[2Ja    \u{fffd}\\rb"), "{text}");
+}
+
+fn code_inlined_from_a_missing_file_shows_its_call() {
+    let scratch = Scratch::new();
+    let (source, app) = (scratch.fixture("inlined.c"), scratch.path("app"));
+    let text = fs::read_to_string(&source).unwrap();
+    let moved = format!("#line 1 \"gone.h\"\n*page = 1;\n#line 9 \"{source}\"");
+    fs::write(&source, text.replace("*page = 1;", &moved)).unwrap();
+    Process::run(&format!("cc -O1 -g -o {app} {source}"));
+    let text = rperf(&format!("annotate -l {}", record(&scratch, FAULTS, &app))).success().stdout;
+    assert!(text.contains("100.00  inlined.c:13  touch(page);"), "{text}");
+    assert!(text.contains("touch(page);  (touch, inlined at inlined.c:17)"), "{text}");
 }
 
 fn a_live_screen_keeps_a_program_that_has_ended_and_been_replaced() {

@@ -244,8 +244,8 @@ impl Page<'_> {
     pub fn source(&self, index: usize) -> Option<[String; 3]> {
         let source = Some(&self.listing.source).filter(|_| !self.style.hide_source)?;
         let (outer, line) = source.lines(index).next().zip(source.line(index))?;
-        let inlined = line.inlined.map(|name| {
-            let call = Some(outer).filter(|outer| outer.inlined.is_none());
+        let inlined = source.lines(index).next_back()?.inlined.map(|name| {
+            let call = Some(outer).filter(|outer| outer.inlined.is_none() && *outer != line);
             let call = call.map(|call| format!(" at {}", self.place(call))).unwrap_or_default();
             format!("({}, inlined{call})", fit(&printable(&bare(name.demangled())), 60))
         });
