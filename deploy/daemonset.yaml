@@ -22,7 +22,7 @@ spec:
         - operator: Exists
       containers:
         - name: agent
-          image: rperf:0.1.0
+          image: rperf:0.2.0
           command: [rperf, agent, --dir=/var/lib/rperf, "--listen=:9464", --token-file=/etc/rperf/token]
           ports:
             - name: http

@@ -14,7 +14,7 @@ use crate::profile::{Callers, Count, Extra, Id, Location, Origin, Precision, Pro
 
 /// Beyond these, samples wait no longer: they take memory, and keep their files open.
 const MAX_HITS: usize = 32 * 1024;
-const MAX_NANOSECONDS: u64 = 5_000_000_000;
+const MAX_NANOSECONDS: u64 = 3_000_000_000;
 
 /// The samples at one address or offset.
 #[derive(Clone, Copy)]
@@ -72,6 +72,13 @@ impl Backlog {
         }
         (self.hits, self.emptied_at) = (0, now);
     }
+}
+
+/// A JIT may soon put other code at its addresses. A file may be overwritten as soon as its process
+/// has gone, so its hot functions are named at once.
+pub fn can_wait(code: &Code) -> bool {
+    const FIRST_RECORDS: usize = 4096;
+    !code.is_generated() && code.records.get() > FIRST_RECORDS
 }
 
 /// Adds samples at rising offsets of `code` to the profile.

@@ -6,7 +6,7 @@ use rperf_common::context::{Identity, Presence};
 use rperf_common::fold_log::{ContextRef, Kind, Record, Records};
 use rperf_common::load::Load;
 
-use super::backlog::{Backlog, Hit, count_sorted};
+use super::backlog::{Backlog, Hit, can_wait, count_sorted};
 use super::cgroups::CgroupPaths;
 use super::extras::{DataMaps, Recorder};
 use super::locator::{Locator, Thread};
@@ -172,8 +172,8 @@ impl Reader {
             let same;
             (same, rest) = rest.split_at_mut(rest.partition_point(|hit| hit.at - address < bytes));
             same.iter_mut().for_each(|hit| hit.at = offset + (hit.at - address));
-            if code.is_generated() {
-                // A JIT may soon put other code at these addresses.
+            code.records.update(|records| records + same.len());
+            if !can_wait(&code) {
                 count_sorted(same, &code, origin, precision, profile);
             } else {
                 let origin = *enrolled.get_or_insert_with(|| self.backlog.enrol(origin, profile));

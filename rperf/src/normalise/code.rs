@@ -1,6 +1,6 @@
 //! A body of code, and the way from an offset in it to a location of the profile.
 
-use std::cell::{OnceCell, RefCell, RefMut};
+use std::cell::{Cell, OnceCell, RefCell, RefMut};
 use std::path::Path;
 use std::rc::Rc;
 use std::time::SystemTime;
@@ -140,6 +140,8 @@ pub struct Code {
     info: CodeInfo,
     names: Names,
     cache: RefCell<Cache>,
+    /// For whoever treats new code differently: how many records have fallen in it.
+    pub records: Cell<usize>,
     rules: OnceCell<FileRules>,
     variables: OnceCell<Variables>,
     branch_types: RefCell<HashMap<u64, BranchType>>,
@@ -167,6 +169,7 @@ impl Code {
             info,
             names,
             cache: RefCell::default(),
+            records: Cell::new(0),
             rules: OnceCell::new(),
             variables: OnceCell::new(),
             branch_types: RefCell::default(),
