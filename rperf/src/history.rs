@@ -54,7 +54,30 @@ pub struct Window {
     pub until: Option<SystemTime>,
 }
 
+/// A time as it was typed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Moment {
+    time: SystemTime,
+    /// For a time of day alone: when the clock shows it next.
+    next: Option<SystemTime>,
+}
+
 impl Window {
+    /// An end that is only a time of day, and has not come yet today, is today's.
+    pub fn between(since: Option<Moment>, until: Option<Moment>) -> Result<Self> {
+        let since = since.map(|since| since.time);
+        let until = until.map(|Moment { time, next }| {
+            next.filter(|_| since.is_some_and(|since| since > time)).unwrap_or(time)
+        });
+        if let Some((since, until)) = since.zip(until).filter(|(since, until)| since > until) {
+            let [since, until] = [since, until].map(clock);
+            return Err(crate::usage!(
+                "the start ({since}) is after the end ({until}); swap them, or give dates"
+            ));
+        }
+        Ok(Self { since, until })
+    }
+
     /// A profile that does not tell its time is only in the window without bounds.
     pub fn overlaps(self, span: Option<Span>) -> bool {
         self.since.is_none_or(|since| span.is_some_and(|span| span.end > since))
@@ -84,10 +107,20 @@ pub fn clock(time: SystemTime) -> String {
     time.strftime("%Y-%m-%d %H:%M:%S").to_string()
 }
 
-pub fn parse_time(text: &str) -> Result<SystemTime> {
-    time_from(text, SystemTime::now(), &TimeZone::system()).context(
+pub fn parse_time(text: &str) -> Result<Moment> {
+    moment_from(text, SystemTime::now(), &TimeZone::system()).context(
         "give a time ago, such as 10m, or a clock time, such as 03:12, 'yesterday 23:00' or '2026-05-01 03:12'",
     )
+}
+
+fn time_of_day(text: &str) -> Option<Time> {
+    ["%H:%M", "%H:%M:%S"].into_iter().find_map(|form| Time::strptime(form, text).ok())
+}
+
+fn moment_from(text: &str, now: SystemTime, zone: &TimeZone) -> Option<Moment> {
+    const DAY: Duration = Duration::from_secs(24 * 3600);
+    let next = time_of_day(text.trim()).and_then(|_| time_from(text, now + DAY, zone));
+    Some(Moment { time: time_from(text, now, zone)?, next })
 }
 
 fn time_from(text: &str, now: SystemTime, zone: &TimeZone) -> Option<SystemTime> {
@@ -96,9 +129,6 @@ fn time_from(text: &str, now: SystemTime, zone: &TimeZone) -> Option<SystemTime>
     let yesterday = today.yesterday().ok()?;
     let local = |time: DateTime| {
         SystemTime::try_from(time.to_zoned_datetime(zone.clone()).ok()?.timestamp()).ok()
-    };
-    let time_of_day = |text: &str| {
-        ["%H:%M", "%H:%M:%S"].into_iter().find_map(|form| Time::strptime(form, text).ok())
     };
     for (word, day) in [("today", today), ("yesterday", yesterday)] {
         if let Some(rest) = text.strip_prefix(word).map(str::trim) {
@@ -117,6 +147,9 @@ fn time_from(text: &str, now: SystemTime, zone: &TimeZone) -> Option<SystemTime>
         local(today.to_datetime(time))
             .filter(|&time| time <= now)
             .or_else(|| local(yesterday.to_datetime(time)))
+    } else if let Ok(seconds @ 1_000_000_000..) = text.trim_start_matches('@').parse::<u32>() {
+        // Nobody means thirty years ago.
+        Some(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.into()))
     } else if let Ok(seconds) = ago.parse::<u32>() {
         now.checked_sub(Duration::from_secs(seconds.into()))
     } else if let Ok(ago) = humantime::parse_duration(ago) {
@@ -141,6 +174,8 @@ mod tests {
         let (now, zone) = (utc("2026-05-02T08:00:00Z"), TimeZone::fixed(jiff::tz::offset(2)));
         for (typed, meant) in [
             ("now", "2026-05-02T08:00:00Z"),
+            ("1777708800", "2026-05-02T08:00:00Z"),
+            ("@1777708860", "2026-05-02T08:01:00Z"),
             ("90", "2026-05-02T07:58:30Z"),
             ("10m", "2026-05-02T07:50:00Z"),
             ("1h 30m ago", "2026-05-02T06:30:00Z"),
@@ -155,6 +190,16 @@ mod tests {
             assert_eq!(time_from(typed, now, &zone), Some(utc(meant)), "{typed}");
         }
         assert!(["", "soon", "25:00"].iter().all(|typed| time_from(typed, now, &zone).is_none()));
+    }
+
+    #[test]
+    fn a_time_of_day_that_has_not_come_ends_a_window_today() {
+        let at = |text| moment_from(text, utc("2026-05-02T13:29:00Z"), &TimeZone::UTC);
+        let end = |since, until| Window::between(at(since), at(until)).ok()?.until;
+        assert_eq!(end("13:27", "13:34"), Some(utc("2026-05-02T13:34:00Z")));
+        assert_eq!(end("23:00", "01:00"), Some(utc("2026-05-02T01:00:00Z")));
+        assert_eq!(end("2d", "13:34"), Some(utc("2026-05-01T13:34:00Z")));
+        assert_eq!(end("5m", "10m"), None);
     }
 
     #[test]

@@ -15,7 +15,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::record::DEFAULT_FILE;
 use super::warn;
 use crate::annotate::Finder;
-use crate::history::{self, Activity, Span, Window};
+use crate::history::{self, Activity, Moment, Span, Window};
 use crate::normalise::Resolver;
 use crate::profile::{Detail, Profile};
 use crate::{perfdata, pprof};
@@ -38,10 +38,10 @@ pub struct InputArgs {
     symfs: Option<PathBuf>,
     /// Only profiles that end after this time, such as 10m (ago), 03:12 or '2026-05-01 03:12'
     #[arg(long, value_name = "TIME", value_parser = history::parse_time, allow_hyphen_values = true)]
-    since: Option<SystemTime>,
+    since: Option<Moment>,
     /// Only profiles that begin before this time
     #[arg(long, value_name = "TIME", value_parser = history::parse_time, allow_hyphen_values = true)]
-    until: Option<SystemTime>,
+    until: Option<Moment>,
 }
 
 /// The files that were named, or else the default one.
@@ -82,15 +82,7 @@ impl InputArgs {
     }
 
     pub fn window(&self) -> Result<Window> {
-        if let Some((since, until)) =
-            self.since.zip(self.until).filter(|(since, until)| since > until)
-        {
-            let [since, until] = [since, until].map(history::clock);
-            return Err(crate::usage!(
-                "--since ({since}) is after --until ({until}); swap them, or give dates"
-            ));
-        }
-        Ok(Window { since: self.since, until: self.until })
+        Window::between(self.since, self.until)
     }
 
     /// The sum of these files and of the profiles in these folders, and when each was taken.
@@ -110,6 +102,8 @@ impl InputArgs {
                 false => files.push((path.clone(), false)),
             }
         }
+        let spans = || files.iter().filter_map(|(path, _)| Span::of_file(path));
+        let covered = spans().map(|span| span.start).min().zip(spans().map(|span| span.end).max());
         files
             .retain(|(path, _)| Span::of_file(path).is_none_or(|span| window.overlaps(Some(span))));
         let reader = Reader::new(self, detail, files.iter().map(|(path, _)| size(path)).sum());
@@ -134,10 +128,10 @@ impl InputArgs {
             }
             let since = window.since.map_or("the beginning".to_owned(), history::clock);
             let until = window.until.map_or("now".to_owned(), history::clock);
-            format!(
-                "{} has no profile between {since} and {until}; widen --since or --until",
-                describe(paths)
-            )
+            let remedy = covered.map_or("widen --since or --until".to_owned(), |(start, end)| {
+                format!("it has some from {} to {}", history::clock(start), history::clock(end))
+            });
+            format!("{} has no profile between {since} and {until}; {remedy}", describe(paths))
         })?;
         Ok((profile, sum.activities))
     }
@@ -252,8 +246,13 @@ impl<'a> Reader<'a> {
 
     fn read(&self, path: &Path, done: u64) -> Result<Profile> {
         let mut profile = self.read_samples(path, done)?;
+        // The files of the first release's agent do not say so themselves.
+        profile.layout.lacks_instructions |= Span::of_file(path).is_some();
         if self.detail.lines && profile.sources.files.is_empty() {
             self.args.offer_dwarf(&mut profile)?;
+        }
+        if self.detail.lines && profile.layout.lacks_instructions {
+            profile.note("this profile keeps whole functions, so it has no source lines");
         }
         Resolver::new(self.detail).finish(&mut profile);
         profile.sources.files.clear();

@@ -31,11 +31,16 @@ struct Spelt {
     cgroup: String,
 }
 
+struct Batch {
+    code: Rc<Code>,
+    hits: Vec<Hit>,
+}
+
 #[derive(Default)]
 pub struct Backlog {
     origins: IndexSet<Spelt, RandomState>,
     /// By the index of the origin, and the code.
-    batches: IndexMap<(usize, *const Code), (Rc<Code>, Vec<Hit>), RandomState>,
+    batches: IndexMap<(usize, *const Code), Batch, RandomState>,
     hits: usize,
     emptied_at: u64,
 }
@@ -52,7 +57,10 @@ impl Backlog {
     pub fn add(&mut self, origin: usize, code: &Rc<Code>, hits: &[Hit]) {
         self.hits += hits.len();
         let batch = self.batches.entry((origin, Rc::as_ptr(code)));
-        batch.or_insert_with(|| (Rc::clone(code), Vec::new())).1.extend_from_slice(hits);
+        batch
+            .or_insert_with(|| Batch { code: Rc::clone(code), hits: Vec::new() })
+            .hits
+            .extend_from_slice(hits);
     }
 
     pub fn is_due(&self, now: u64) -> bool {
@@ -65,7 +73,7 @@ impl Backlog {
             profile.origins.intern(Origin { comm, cgroup, ..origin })
         };
         let origins: Vec<_> = self.origins.drain(..).map(intern).collect();
-        for ((origin, _), (code, mut hits)) in self.batches.drain(..) {
+        for ((origin, _), Batch { code, mut hits }) in self.batches.drain(..) {
             // This sort merges the runs that are in order already.
             hits.sort_by_key(|hit| hit.at);
             count_sorted(&hits, &code, origins[origin], precision, profile);

@@ -57,7 +57,7 @@ use self::unsampled::Unsampled;
 use self::watch::Watch;
 use crate::machine::Rate;
 use crate::normalise::{Code, CodeInfo, KERNEL, Resolver};
-use crate::profile::{Overhead, Profile, Unit};
+use crate::profile::{Overhead, Precision, Profile, Unit};
 use crate::sys::doorbell::Doorbell;
 use crate::sys::perf::Subject;
 use crate::sys::{alarm, process};
@@ -106,6 +106,7 @@ impl Collector {
         profile.layout.has_unchecked_stacks = plan.unwinding == Some(Method::KernelHelper);
         profile.layout.has_branches = plan.payload.unit() == Unit::Branches;
         profile.layout.has_loads = plan.payload.unit() == Unit::Loads;
+        profile.layout.lacks_instructions = plan.detail.precision < Precision::Instruction;
         notes.iter().for_each(|note| profile.note(note));
 
         let folders =

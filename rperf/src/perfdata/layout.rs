@@ -77,6 +77,7 @@ pub fn describe(
     };
     let places = events.all.iter().map(|event| is_shown(&event).then(|| place(event))).collect();
     let layout = Layout {
+        lacks_instructions: false,
         arch: features.arch.clone(),
         core_types,
         events: infos,

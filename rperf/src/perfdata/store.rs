@@ -106,6 +106,9 @@ impl Store {
 
     /// Offers a profile the DWARF of those of its files that are here, in the same build.
     pub fn offer_dwarf(&self, profile: &mut Profile) {
+        if profile.layout.lacks_instructions {
+            return;
+        }
         let files = profile.dsos.iter().filter(|(_, dso)| !dso.is_kernel);
         let found = files.filter_map(|(id, dso)| {
             let [path, build_id] = [dso.path, dso.build_id].map(|name| profile.names[name].raw());

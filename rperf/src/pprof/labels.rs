@@ -1,7 +1,6 @@
 //! The labels that say where a sample came from, in both directions.
 
-use super::cgroup_owner;
-use crate::profile::{Detail, Origin, Profile, UNKNOWN};
+use crate::profile::{Detail, Origin, Profile, UNKNOWN, cgroup_owner};
 
 const COMM: &str = "comm";
 const PID: &str = "pid";

@@ -22,6 +22,9 @@ pub struct Metadata {
     /// Functions from this id on are inlined into the next frame.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_inlined_function: Option<u64>,
+    /// Whether samples list how they are [spread](super::spread), which other writers drop.
+    #[serde(default)]
+    pub is_spread: bool,
     /// By id, the mappings whose short name is not their path's last part.
     pub mapping_names: BTreeMap<String, String>,
     /// By id, what stands in for a missing build id. pprof's tools would take it for a wrong one.

@@ -1,7 +1,6 @@
 //! rperf's own file: a gzipped pprof profile. `docs/file-format.md` describes it.
 
 mod budget;
-mod cgroup_owner;
 mod container;
 mod extras;
 mod labels;

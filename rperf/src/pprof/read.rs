@@ -43,13 +43,15 @@ pub fn read(bytes: &[u8], detail: Detail, warn: &dyn Fn(&str)) -> Result<Profile
         if is_whole { "it is not a profile" } else { "it is cut off before its first sample" }
     );
     let mut reader = Reader::new(&tables, detail, budget)?;
-    let mut message = proto::Sample::default();
+    let (mut message, mut has_spread) = (proto::Sample::default(), false);
     for field in Fields(&bytes).map_while(Result::ok).filter(|field| field.number == field::SAMPLE)
     {
         message.clear();
         message.merge(field.small()?).context(DAMAGED)?;
         reader.add(&message)?;
+        has_spread |= !message.spread_offsets.is_empty();
     }
+    reader.profile.layout.lacks_instructions |= reader.was_spread && !has_spread;
     if !is_whole {
         warn("the file is cut off or damaged; showing its intact samples");
     }
@@ -62,6 +64,7 @@ struct Reader<'a> {
     detail: Detail,
     profile: Profile,
     columns: Vec<Columns>,
+    was_spread: bool,
     /// For each pprof location, its inlined functions and then the function that holds them.
     locations: HashMap<u64, SmallVec<[Id<Location>; 2]>>,
     unknown: Id<Location>,
@@ -121,6 +124,7 @@ impl<'a> Reader<'a> {
             unknown: profile.locations.intern(Location { function, offset: 0 }),
             profile,
             columns,
+            was_spread: metadata.as_ref().is_some_and(|metadata| metadata.is_spread),
             locations: HashMap::default(),
             default_comm: if metadata.is_some() { "" } else { main_program },
             last_origin: None,

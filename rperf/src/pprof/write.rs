@@ -180,6 +180,7 @@ impl<'a, W: Write> Writer<'a, W> {
             version: VERSION,
             layout: profile.layout.clone(),
             notes: profile.notes.clone(),
+            is_spread: self.stand_ins.iter().zip(0..).any(|(id, index)| id.index() != index),
             kernel_mappings: profile
                 .dsos
                 .iter()

@@ -21,6 +21,9 @@ pub struct Layout {
     pub has_branches: bool,
     #[serde(default)]
     pub has_loads: bool,
+    /// Whether some locations stand for whole functions, so that their offsets tell nothing.
+    #[serde(default)]
+    pub lacks_instructions: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

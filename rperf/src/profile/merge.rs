@@ -89,6 +89,7 @@ impl Layout {
         self.has_unchecked_stacks |= other.has_unchecked_stacks || is_mixed;
         self.has_stacks |= other.has_stacks;
         self.has_branches |= other.has_branches;
+        self.lacks_instructions |= other.lacks_instructions;
         self.has_loads |= other.has_loads;
         let core_types = self.add_core_types(other);
         let mut events: Vec<u16> = Vec::new();

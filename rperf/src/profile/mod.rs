@@ -2,6 +2,7 @@
 //! and location. Core types always stay apart here; merging them is a view.
 
 mod binaries;
+pub mod cgroup_owner;
 mod detail;
 mod extra;
 mod layout;

@@ -156,7 +156,7 @@ impl Timeline {
         );
         let (chosen, keys) = match self.picking {
             Some(picking) => {
-                (self.within(picking.slots()).to_vec(), "← → move, Space marks, Enter shows, a all")
+                (self.within(picking.slots()).to_vec(), "Space marks, Enter shows, a all")
             }
             None => (self.activities.iter().filter(is_shown).copied().collect(), "T picks a time"),
         };

@@ -1,12 +1,14 @@
 //! The sort keys. Each is defined here once: its names, header and value.
 
 use std::borrow::Cow;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
 
 use anyhow::Result;
 
 use super::{Row, branch_keys, load_keys};
 use crate::error::nearest;
-use crate::profile::{Id, Name, Profile, Sample, Unit};
+use crate::profile::{Id, Name, Profile, Sample, UNKNOWN, Unit, cgroup_owner};
 use crate::usage;
 
 /// What a key says about a sample.
@@ -181,6 +183,35 @@ static CGROUP: SortKey = SortKey {
     value: |profile, sample| text(profile, profile.origins[sample.origin].cgroup),
 };
 
+/// The part of a sample's cgroup that `find` picks.
+fn owner(profile: &Profile, sample: Sample, find: fn(&str) -> Option<&str>) -> &str {
+    find(profile.names[profile.origins[sample.origin].cgroup].raw()).unwrap_or(UNKNOWN)
+}
+
+/// Part of a name has no id of its own.
+fn text_code(text: &str) -> u64 {
+    static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    HASHER.hash_one(text)
+}
+
+static SYSTEMD_UNIT: SortKey = SortKey {
+    name: "systemd_unit",
+    header: "Unit",
+    about: "the systemd service or scope",
+    needs: Needs::Cgroups,
+    code: |profile, sample| text_code(owner(profile, sample, cgroup_owner::unit)),
+    value: |profile, sample| Value::Text(owner(profile, sample, cgroup_owner::unit)),
+};
+
+static CONTAINER: SortKey = SortKey {
+    name: "container_id",
+    header: "Container",
+    about: "the container's id",
+    needs: Needs::Cgroups,
+    code: |profile, sample| text_code(owner(profile, sample, cgroup_owner::container_id)),
+    value: |profile, sample| Value::Text(owner(profile, sample, cgroup_owner::container_id)),
+};
+
 pub static DSO: SortKey = SortKey {
     name: "dso",
     header: "Shared Object",
@@ -231,8 +262,20 @@ pub static SOURCE_LINE: SortKey = SortKey {
 };
 
 /// A key without a description is another name for one that has.
-pub static ALL: &[Key] =
-    &[&COMM, &PROCESS, &THREAD, &TID, &CPU, &CORE_TYPE, &CGROUP, &DSO, &SYMBOL, &SOURCE_LINE];
+pub static ALL: &[Key] = &[
+    &COMM,
+    &PROCESS,
+    &THREAD,
+    &TID,
+    &CPU,
+    &CORE_TYPE,
+    &CGROUP,
+    &DSO,
+    &SYMBOL,
+    &SOURCE_LINE,
+    &SYSTEMD_UNIT,
+    &CONTAINER,
+];
 
 /// The keys that a live table starts with.
 pub fn live_order(unit: Unit) -> &'static [Key] {

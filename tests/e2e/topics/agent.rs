@@ -44,6 +44,12 @@ fn intervals_add_up_exactly_and_sigterm_writes_the_last() {
         agent.stop();
     }
     assert_eq!(faults(&folder), 300);
+    let by_owner = rperf(&format!("report --json -s systemd_unit,container_id,srcline {folder}"));
+    let document: Value = serde_json::from_str(&by_owner.success().stdout).unwrap();
+    let row = &document["tables"][0]["rows"][0];
+    assert!(row["systemd_unit"].as_str().unwrap().ends_with("-agent.service"), "{row}");
+    assert_eq!(row["container_id"], "[unknown]");
+    assert!(document["notes"].to_string().contains("no source lines"), "{document}");
     assert_eq!(fs::metadata(&folder).unwrap().mode() & 0o777, 0o700);
     let mut files = fs::read_dir(&folder).unwrap().flatten();
     assert!(files.all(|file| file.metadata().unwrap().mode() & 0o777 == 0o600));
