@@ -1,21 +1,24 @@
 //! `rperf diff`: what takes more or less than before.
 
-use std::io::{self, BufWriter, Write};
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use super::input_args::{self, InputArgs};
 use super::output_args::{TEXT_NAME_WIDTH, printed_detail};
 use super::parse;
 use super::view_args::{ViewArgs, warn_if_nothing_to_merge};
+use crate::history::{self, Span, Window};
 use crate::output::diff::{flame_graph, json, text};
 use crate::output::file::Destination;
+use crate::output::names::printable;
 use crate::output::text::Style;
 use crate::profile::{Precision, Unit};
-use crate::usage;
-use crate::view::diff::{Diff, Listing};
+use crate::view::diff::{Diff, DiffTable, Listing};
 use crate::view::{Options, keys};
+use crate::{perfdata, usage};
 
 #[derive(clap::Args)]
 // perf diff's letters.
@@ -35,6 +38,12 @@ pub struct Args {
     before: Option<PathBuf>,
     /// The same, after the change. A single path is this one [default: rperf.pb.gz, else perf.data]
     after: Option<PathBuf>,
+    /// Only BEFORE's profiles in this time, such as 13:00..13:30. With --after, one folder is both sides
+    #[arg(long = "before", value_name = "FROM..TO", value_parser = window, allow_hyphen_values = true, conflicts_with_all = ["since", "until"])]
+    time_before: Option<Window>,
+    /// Only AFTER's profiles in this time, such as 14:00..14:30 or 30m..
+    #[arg(long = "after", value_name = "FROM..TO", value_parser = window, allow_hyphen_values = true, conflicts_with_all = ["since", "until"])]
+    time_after: Option<Window>,
     /// How much the same code may differ from run to run, on top of sampling noise
     #[arg(long, value_name = "PERCENT", value_parser = parse::percentage, default_value = "5")]
     jitter: f64,
@@ -66,6 +75,29 @@ fn key_names() -> String {
     keys::ALL.iter().map(|key| key.name).collect::<Vec<_>>().join(", ")
 }
 
+fn window(text: &str) -> Result<Window> {
+    let (since, until) = text
+        .split_once("..")
+        .context("give two times with .. between them, such as 13:00..13:30")?;
+    let [since, until] = [since, until]
+        .map(|time| (!time.trim().is_empty()).then(|| history::parse_time(time)).transpose());
+    Window::between(since?, until?)
+}
+
+fn is_perf_data(path: &Path) -> bool {
+    let mut start = [0; 8];
+    // Reading a pipe would use it up.
+    path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && perfdata::is_perf_data(&start)
+}
+
+/// Whether this is one of the agent's files, or a folder of them.
+fn is_from_agent(path: &Path) -> bool {
+    let in_folder = path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    in_folder.chain([path.to_owned()]).any(|file| Span::of_file(&file).is_some())
+}
+
 impl Args {
     fn options(&self) -> Result<Options> {
         if self.view.implied_unit()?.is_some() {
@@ -88,16 +120,41 @@ impl Args {
             }
             return Ok([before, after]);
         }
+        if self.time_before.is_some() || self.time_after.is_some() {
+            let has_both = self.time_before.is_some() && self.time_after.is_some();
+            let folder = self.before.clone().filter(|path| has_both && path.is_dir());
+            let folder = folder.ok_or_else(|| {
+                usage!("to compare two times, give a folder and both --before and --after")
+            })?;
+            return Ok([folder.clone(), folder]);
+        }
         let after = input_args::or_default(self.before.iter().cloned().collect())?.remove(0);
-        // As in perf, a single file can also be compared with the old default one.
+        if is_from_agent(&after) && after.is_dir() {
+            bail!(
+                "{} is one side; give the other, or two times with --before and --after",
+                after.display()
+            );
+        }
+        // As in perf, a single recording of perf's can also be compared with its old default one.
         let olds = [&*after, Path::new("perf.data")].map(|path| path.with_added_extension("old"));
-        let before =
-            olds.iter().take(1 + usize::from(self.before.is_some())).find(|it| it.exists());
+        let before = olds.iter().take(1 + usize::from(is_perf_data(&after))).find(|it| it.exists());
         let before = before.with_context(|| {
             format!("there is no {} to compare with; give BEFORE and AFTER", olds[0].display())
         })?;
         Ok([before.clone(), after])
     }
+}
+
+/// Zero against zero would read as "nothing changed".
+fn check_filter(diff: &Diff, tables: &[DiffTable]) -> Result<()> {
+    let strays = diff.stray_names();
+    let passes_any = tables.iter().flat_map(|table| &table.sides).any(|it| it.shown.samples > 0);
+    if !passes_any && !diff.options.filter.is_empty() {
+        let otherwise = "no sample on either side passes the filter; loosen -C, -d or -S";
+        bail!("{}", printable(strays.first().map_or(otherwise, String::as_str)));
+    }
+    strays.iter().for_each(|stray| super::warn(&printable(stray)));
+    Ok(())
 }
 
 pub fn run(args: Args) -> Result<u8> {
@@ -107,11 +164,20 @@ pub fn run(args: Args) -> Result<u8> {
     let (mut detail, window) = (printed_detail(&options, svg.is_some()), args.input.window()?);
     // A renamed file is recognised by its functions, whatever the rows are.
     detail.precision = detail.precision.max(Precision::Function);
-    let load = |side: usize| anyhow::Ok(args.input.load_window(&paths[side], detail, window)?.0);
-    let diff = Diff::new([load(0)?, load(1)?], options, args.jitter)?;
+    // Only its callers tell where an inlined function belongs.
+    detail.stacks |= detail.inlined;
+    let windows = [args.time_before, args.time_after].map(|own| own.unwrap_or(window));
+    let load =
+        |side: usize| anyhow::Ok(args.input.load_window(&paths[side], detail, windows[side])?.0);
+    let mut diff = Diff::new([load(0)?, load(1)?], options, args.jitter)?;
+    diff.note_lengths(paths.iter().any(|[path]| is_from_agent(path)));
+    if args.view.children && !diff.profile.layout.has_stacks {
+        super::warn("--children is ignored: it needs call stacks on both sides; record with -g");
+    }
     warn_if_nothing_to_merge(&diff.options, &diff.profile);
     let tables =
         diff.tables(Listing { by_children: args.view.children, baseline_only: args.baseline_only });
+    check_filter(&diff, &tables)?;
     if let Some(svg) = svg {
         let stacks = diff.flame(&tables).context("the profiles have nothing to draw")?;
         if let [_, _, _, ..] = diff.profile.layout.events[..] {

@@ -34,7 +34,8 @@ pub fn empty(events: &[&str], core_types: &[&str]) -> Profile {
     })
 }
 
-/// Adds samples of a stack such as `comm;app!main;libc!qsort`, outermost first.
+/// Adds samples of a stack such as `comm;app!main;libc!qsort`, outermost first. A function
+/// such as `~mix` is inlined.
 pub fn add(
     profile: &mut Profile,
     (event, core_type): (u16, u16),
@@ -56,7 +57,8 @@ pub fn add(
             build_id: nothing,
             is_kernel: file.starts_with("[k"),
         });
-        let function = Function { dso, name: profile.name(function), is_inlined: false };
+        let name = profile.name(function.trim_start_matches('~'));
+        let function = Function { dso, name, is_inlined: function.starts_with('~') };
         locations.push(
             profile
                 .locations

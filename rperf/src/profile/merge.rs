@@ -14,8 +14,8 @@ pub struct Renames {
     pub files: HashMap<String, String>,
     pub commands: HashMap<String, String>,
     pub sources: HashMap<String, String>,
-    /// With this, a function is also the same whether it was inlined or not.
-    pub function: Option<fn(&str) -> String>,
+    /// For each function, its name and whether it is inlined. Empty if all stay as they are.
+    pub functions: Vec<(String, bool)>,
 }
 
 impl Profile {
@@ -146,12 +146,13 @@ struct Copier<'a> {
 
 /// Defines a method that copies an entry of `$table` the first time that it is asked for.
 macro_rules! copy_once {
-    ($method:ident, $table:ident, $type:ty, |$copier:ident, $old:ident| $new:expr) => {
+    ($method:ident, $table:ident, $type:ty, |$copier:ident, $old:ident $(, $id:ident)?| $new:expr) => {
         fn $method(&mut self, id: Id<$type>) -> Id<$type> {
             if let Some(copy) = self.$table.0[id.index()] {
                 return copy;
             }
             let ($old, $copier) = (&self.from.$table[id], &mut *self);
+            $(let $id = id;)?
             let new = $new;
             let copy = $copier.to.$table.intern(new);
             *self.$table.0[id.index()].insert(copy)
@@ -167,13 +168,14 @@ impl Copier<'_> {
         build_id: this.name(old.build_id),
         ..old.clone()
     });
-    copy_once!(function, functions, Function, |this, old| Function {
-        dso: this.dso(old.dso),
-        name: match this.renames.function {
-            Some(rename) => this.to.name(&rename(this.from.names[old.name].raw())),
-            None => this.name(old.name),
-        },
-        is_inlined: old.is_inlined && this.renames.function.is_none(),
+    copy_once!(function, functions, Function, |this, old, id| {
+        let dso = this.dso(old.dso);
+        match this.renames.functions.get(id.index()) {
+            Some((name, is_inlined)) => {
+                Function { dso, name: this.to.name(name), is_inlined: *is_inlined }
+            }
+            None => Function { dso, name: this.name(old.name), ..*old },
+        }
     });
     copy_once!(location, locations, Location, |this, old| Location {
         function: this.function(old.function),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::{Callers, Dso, Frame, Id, Location, Name, Profile, Sample, Unit};
+use super::{Callers, Dso, Frame, Function, Id, Location, Name, Profile, Sample, Unit};
 use crate::symbols::DwarfFile;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,11 +69,21 @@ impl Profile {
         self.move_samples(&[Unit::Samples], Self::innermost);
     }
 
-    /// Counts each inlined function as the one that holds its code.
-    pub fn fold_inlined(&mut self) {
-        self.rewrite_stacks(&[Unit::Samples], |profile, frame| match frame.callers.frame() {
-            Some(host) if profile.function_at(frame.location).is_inlined => profile.frames[host],
-            _ => frame,
+    /// Counts an inlined function as the one that holds its code, where `folds` says so of the two.
+    pub fn fold_inlined(&mut self, folds: impl Fn(Id<Function>, Id<Function>) -> bool) {
+        self.rewrite_stacks(&[Unit::Samples], |profile, frame| {
+            let Some(host) = frame.callers.frame().map(|host| profile.frames[host]) else {
+                return frame;
+            };
+            let [inner, outer] = [frame, host].map(|it| profile.locations[it.location].function);
+            if !profile.functions[inner].is_inlined || !folds(inner, outer) {
+                return frame;
+            }
+            // As in a profile without stacks, the instruction keeps its own line.
+            if let Some(&line) = profile.sources.lines.get(&frame.location) {
+                profile.sources.lines.insert(host.location, line);
+            }
+            host
         });
     }
 

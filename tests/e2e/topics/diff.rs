@@ -14,6 +14,9 @@ crate::tests! {
     the_last_two_recordings_are_compared_exactly,
     perf_data_from_a_pipe_is_compared_with_a_folder [Program("cc"), Perf],
     the_flame_graph_shows_what_came_and_went [Program("cc")],
+    builds_with_less_debug_information_show_no_change [Program("cc")],
+    two_times_in_one_folder_are_compared,
+    only_perf_data_is_compared_with_perf_data_old [Perf],
     what_cannot_be_compared_is_refused,
 }
 
@@ -118,12 +121,76 @@ fn the_flame_graph_shows_what_came_and_went() {
     }
 }
 
+fn builds_with_less_debug_information_show_no_change() {
+    let scratch = Scratch::new();
+    let builds = [("full", "-g"), ("plain", ""), ("bare", "-s"), ("other", "-s -O2")];
+    let [full, plain, bare, other] = builds.map(|(name, flags)| {
+        let app = scratch.compile("inlined.c", &format!("{name}/app"), flags);
+        record(scratch.path(&format!("{name}.pb.gz")), &format!("{FAULTS} -g"), &app)
+    });
+    let same = rperf(&format!("diff {full} {full}")).success();
+    assert!(same.stdout.contains("[.] touch (inlined)"), "{same}");
+    for (arguments, note, hottest) in [
+        (format!("{plain} {full}"), "only after has inlined functions in app", "walk"),
+        (format!("{full} {plain} --no-children"), "only before has inlined functions", "walk"),
+        (format!("{plain} {full} -s sym,srcline"), "before lacks source lines for app", "walk"),
+        (format!("{bare} {full}"), "before lacks symbols for app", "[all of app]"),
+        (format!("{bare} {other}"), "nameless functions in app", "[unknown]"),
+    ] {
+        let diff = rperf(&format!("diff --json -d app {arguments}")).success();
+        let diff = document(&diff.stdout);
+        assert!(diff["notes"].to_string().contains(note), "{diff}");
+        let rows = diff["tables"][0]["rows"].as_array().unwrap();
+        assert!(rows.iter().all(|row| row["within_noise"] == true), "{diff}");
+        for side in ["before", "after"] {
+            assert_near(row(&diff, hottest)[side]["period"].as_f64().unwrap(), 1000.0, 10.0, &diff);
+        }
+    }
+}
+
+fn two_times_in_one_folder_are_compared() {
+    let scratch = Scratch::new();
+    for (hour, faults) in [(1, 3000), (2, 1000), (3, 500)] {
+        let name = format!("runs/rperf-agent-20200101T0{hour}0000.000Z-3600000ms.pb.gz");
+        record(scratch.path(&name), FAULTS, &workload(&format!("faults={faults}")));
+    }
+    let diff = |flags: &str| rperf(&format!("diff --json {} {flags}", scratch.path("runs")));
+    let [one, two] = [1, 2].map(|hour| format!("2020-01-01T0{hour}:00:00Z"));
+    let changes =
+        document(&diff(&format!("--before {one}..{two} --after {two}..")).success().stdout);
+    let row = &changes["tables"][0]["rows"][0];
+    assert_eq!([&row["before"]["period"], &row["after"]["period"]], [3000, 1500], "{changes}");
+    diff("").assert_refusal(1, &["--before", "--after"]);
+    diff(&format!("--before {one}..")).assert_refusal(2, &["--after"]);
+    diff("--before 13:00 --after 14:00").assert_refusal(2, &["13:00..13:30"]);
+    diff(&format!("--before {two}..{one} --after {two}..")).assert_refusal(2, &["swap"]);
+    diff(&format!("--before ..{one} --after {two}..")).assert_refusal(1, &["no profile between"]);
+}
+
+fn only_perf_data_is_compared_with_perf_data_old() {
+    let scratch = Scratch::new();
+    let (perf, work) = (peer_perf(), workload("spin=first:20"));
+    for file in ["perf.data.old", "theirs"].map(|name| scratch.path(name)) {
+        Process::run(&format!("{perf} record -N -e task-clock -o {file} -- {work}"));
+    }
+    record(scratch.path("ours"), CLOCK, &work);
+    let diff = |after: &str| {
+        let mut rperf = command(&format!("{} diff {after}", rperf_path()));
+        Process::spawn(rperf.current_dir(scratch.path(""))).finish()
+    };
+    assert!(diff("theirs").success().stdout.starts_with("# from perf.data.old to theirs\n"));
+    diff("ours").assert_refusal(1, &["ours.old"]);
+}
+
 fn what_cannot_be_compared_is_refused() {
     let scratch = Scratch::new();
     let time = record(scratch.path("time"), CLOCK, &workload("spin=first:5"));
     let faults = record(scratch.path("faults"), FAULTS, &workload("faults=5"));
     rperf(&format!("diff {time} {faults}")).assert_refusal(1, &["cpu-clock", "page-faults", "-e"]);
     rperf(&format!("diff {time} /nowhere")).assert_refusal(1, &["/nowhere"]);
+    rperf(&format!("diff -S nope {faults} {faults}")).assert_refusal(1, &["function 'nope'"]);
+    let flat = rperf(&format!("diff --children {faults} {faults}")).success();
+    assert!(flat.stderr.contains("--children") && flat.stderr.contains("-g"), "{flat}");
     rperf("diff - -").assert_refusal(2, &["standard input"]);
     for flag in ["-c", "--compute", "--formula", "-o", "-t", "--stream", "--hierarchy"] {
         rperf(&format!("diff {flag} {time} {time}")).assert_refusal(2, &[flag]);

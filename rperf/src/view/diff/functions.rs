@@ -18,6 +18,12 @@ pub fn lasting_name(raw: &str) -> String {
     name.rsplit_once("::h").filter(|(_, hash)| is_hash(hash)).map_or(name, |(path, _)| path).into()
 }
 
+/// The digits of a name such as `app+0x11f0`, which a function without a symbol gets.
+pub fn unnamed_offset(name: &str) -> Option<&str> {
+    let (_, digits) = name.rsplit_once("+0x")?;
+    u64::from_str_radix(digits, 16).ok().map(|_| digits)
+}
+
 fn without_clones(raw: &str) -> String {
     let is_number = |word: &&str| {
         let digits = word.trim_end_matches(" [clone ").trim_end_matches(']');

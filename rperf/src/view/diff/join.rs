@@ -1,16 +1,11 @@
 //! Makes one profile of two, in which the same things have the same names.
 
-use std::time::Duration;
-
 use anyhow::Result;
 
 use super::functions::lasting_name;
-use super::{Diff, SIDES, events, renames};
-use crate::profile::{EventInfo, Layout, Origin, Profile, Renames};
+use super::{Diff, SIDES, events, level, renames};
+use crate::profile::{EventInfo, Layout, Origin, Precision, Profile, Renames};
 use crate::view::{Options, keys};
-
-/// Lengths that differ by more than this factor get a note.
-const SIMILAR_LENGTHS: f64 = 1.25;
 
 impl Diff {
     /// `jitter` is the percentage by which the same code may differ from run to run.
@@ -18,9 +13,13 @@ impl Diff {
         let mut notes = inherited_notes(&sides);
         let pairs = events::pair(sides.each_ref().map(|side| &side.layout), &mut notes)?;
         let durations = sides.each_ref().map(|side| side.duration);
-        notes.extend(length_note(durations));
-        level_stacks(&mut sides, &mut notes);
-        let renames = renames::find(sides.each_ref(), &mut notes);
+        level::stacks(&mut sides, &mut notes);
+        let mut renames = renames::find(sides.each_ref(), &mut notes);
+        // Rows of files or commands are the same whatever is known of the code.
+        let detail = options.detail();
+        let mut of_code = Vec::new();
+        level::code(&mut sides, &mut renames, detail.lines, &mut of_code);
+        notes.extend(of_code.into_iter().filter(|_| detail.precision > Precision::File));
         rename_filter(&mut options, &renames);
 
         let mut profile = Profile::new(Layout {
@@ -68,34 +67,6 @@ fn inherited_notes(sides: &[Profile; 2]) -> Vec<String> {
         }
     }
     notes
-}
-
-fn length_note(durations: [Duration; 2]) -> Option<String> {
-    let [before, after] = durations.map(|duration| duration.as_secs_f64());
-    (before.min(after) > 0.0 && before.max(after) > SIMILAR_LENGTHS * before.min(after)).then(|| {
-        format!(
-            "after lasted {:.2} times as long as before; nothing is scaled, so the changes hold \
-             only if both did the same work",
-            after / before
-        )
-    })
-}
-
-/// Detail that only one side has would show as code that came or went.
-fn level_stacks(sides: &mut [Profile; 2], notes: &mut Vec<String>) {
-    let only = |has: [bool; 2]| (has[0] != has[1]).then_some(usize::from(has[1]));
-    let has_inlined = |side: &Profile| side.functions.iter().any(|(_, it)| it.is_inlined);
-    if let Some(side) = only(sides.each_ref().map(has_inlined)) {
-        sides[side].fold_inlined();
-        notes.push(format!(
-            "only {} has inlined functions; they count as their callers",
-            SIDES[side]
-        ));
-    }
-    if let Some(side) = only(sides.each_ref().map(|side| side.layout.has_stacks)) {
-        sides[side].drop_callers();
-        notes.push(format!("only {} has call stacks; they are left out", SIDES[side]));
-    }
 }
 
 /// Gives both sides the same tables.

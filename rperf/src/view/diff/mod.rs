@@ -1,10 +1,16 @@
 //! What changed between two profiles, in absolute amounts.
 
+mod census;
 mod events;
 mod functions;
 mod join;
+mod lengths;
+mod level;
+#[cfg(test)]
+mod level_tests;
 mod noise;
 mod renames;
+mod strays;
 #[cfg(test)]
 mod tests;
 

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::{HashMap, HashSet};
 
-use super::functions::lasting_name;
+use super::functions::{lasting_name, unnamed_offset};
 use crate::profile::{Profile, Renames, UNKNOWN};
 
 /// All generated code, whose "file" is named after its process.
@@ -93,7 +93,7 @@ pub fn find(profiles: [&Profile; 2], notes: &mut Vec<String>) -> [Renames; 2] {
     let mut renames = [0, 1].map(|side| {
         let generated = files[side].keys().filter(|name| is_generated(name));
         let files = generated.map(|&name| (name.to_owned(), JIT.to_owned())).collect();
-        Renames { files, function: Some(lasting_name), ..Renames::default() }
+        Renames { files, ..Renames::default() }
     });
     renames[0].files.extend(paired_files.renames());
     renames[0].commands = commands.renames();
@@ -123,7 +123,9 @@ fn pair_by_functions<'a>(pairing: &mut Pairing<'a>, files: &[HashMap<&'a str, Fi
         return;
     }
     let is_telling = |name: &&&str| {
-        ![UNKNOWN, "main", "_start", "_init", "_fini"].contains(name) && !name.ends_with("@plt")
+        ![UNKNOWN, "main", "_start", "_init", "_fini"].contains(name)
+            && unnamed_offset(name).is_none()
+            && !name.ends_with("@plt")
     };
     let mut holders = HashMap::<(bool, String), [Vec<&str>; 2]>::default();
     let mut sizes = HashMap::default();

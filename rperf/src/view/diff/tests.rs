@@ -8,12 +8,12 @@ use crate::view::{Condition, Filter};
 
 const MS: u64 = 1_000_000;
 
-fn options() -> Options {
+pub fn options() -> Options {
     Options { keys: vec![&keys::DSO, &keys::SYMBOL], children: true, ..Options::default() }
 }
 
 /// Each stack has this many samples of a millisecond.
-fn clock(stacks: &[(&str, u64)]) -> Profile {
+pub fn clock(stacks: &[(&str, u64)]) -> Profile {
     let mut profile = example::empty(&["cpu-clock"], &["cpu"]);
     stacks
         .iter()
@@ -21,12 +21,12 @@ fn clock(stacks: &[(&str, u64)]) -> Profile {
     profile
 }
 
-fn compare(before: Profile, after: Profile) -> Diff {
+pub fn compare(before: Profile, after: Profile) -> Diff {
     Diff::new([before, after], options(), 5.0).unwrap()
 }
 
 /// Such as `app parse 10 20 ~`: the keys, the samples on each side, and a mark for noise.
-fn rows(diff: &Diff) -> Vec<String> {
+pub fn rows(diff: &Diff) -> Vec<String> {
     let line = |row: &DiffRow| {
         let value = |key: &Key| key.of_row(&diff.profile, &row.named).plain().into_owned();
         let names = diff.options.keys.iter().map(value).collect::<Vec<_>>().join(" ");
