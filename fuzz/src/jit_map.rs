@@ -20,7 +20,7 @@ pub fn run(bytes: &[u8]) -> bool {
     write(first);
     let followed = open();
     write(bytes);
-    followed.follow(None);
+    followed.follow(|| None);
     let whole = open();
     for address in (0..0x60).step_by(4).chain([u64::MAX - 1, u64::MAX]) {
         let found = whole.function_at(address);
@@ -28,7 +28,7 @@ pub fn run(bytes: &[u8]) -> bool {
         assert_eq!(found, followed.function_at(address));
     }
     write(second);
-    followed.follow(None);
+    followed.follow(|| None);
     !whole.is_empty()
 }
 

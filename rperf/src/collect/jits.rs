@@ -29,6 +29,8 @@ struct Jit {
     start: Start,
     /// When another process got its pid.
     replaced_at: Option<u64>,
+    /// When `/proc` was last asked about that.
+    compared_at: u64,
     advice: Option<&'static str>,
     /// Whether its map has grown since unnamed samples were last looked up.
     has_news: bool,
@@ -39,6 +41,14 @@ impl Jit {
     fn compare(&mut self, current: Option<Start>) {
         let other = current.filter(|current| current.ticks != self.start.ticks);
         self.replaced_at = self.replaced_at.or(other.map(|other| other.time));
+        self.compared_at = current.map_or(self.compared_at, |current| current.read_at);
+    }
+
+    /// A JIT maps code many times a second, and a sampled successor's fork has a record.
+    fn is_trusted_at(&self, time: u64) -> bool {
+        const TRUSTED_NANOSECONDS: u64 = 2_000_000_000;
+        let trusted = self.start.time..self.compared_at + TRUSTED_NANOSECONDS;
+        self.replaced_at.is_none() && trusted.contains(&time)
     }
 }
 
@@ -53,6 +63,10 @@ pub struct Jits {
 impl Jits {
     /// The code in all the anonymous mappings of the process that had `pid` at `time`.
     pub fn code(&mut self, pid: u32, time: u64) -> Rc<Code> {
+        let latest = self.by_pid.get(&pid).and_then(|jits| jits.last());
+        if let Some(jit) = latest.filter(|jit| jit.is_trusted_at(time)) {
+            return Rc::clone(&jit.code);
+        }
         let (info, current) = (CodeInfo::generated(pid), Start::of(pid));
         for jit in self.by_pid.get_mut(&pid).into_iter().flatten() {
             jit.compare(current);
@@ -64,7 +78,14 @@ impl Jits {
         let found = start.and_then(|start| Some((start, place(pid, start)?)));
         let Some((start, place)) = found else { return Code::nameless(info) };
         let (code, advice) = (Code::generated(info, JitMap::new(place)), advice(pid));
-        let jit = Jit { code: Rc::clone(&code), start, replaced_at: None, advice, has_news: false };
+        let jit = Jit {
+            code: Rc::clone(&code),
+            start,
+            replaced_at: None,
+            compared_at: start.read_at,
+            advice,
+            has_news: false,
+        };
         self.by_pid.entry(pid).or_default().push(jit);
         code
     }
@@ -79,10 +100,11 @@ impl Jits {
     /// Reads what has been added to the maps.
     pub fn follow(&mut self) {
         for (&pid, jits) in &mut self.by_pid {
-            let current = Start::of(pid);
             for jit in jits {
-                jit.compare(current);
-                jit.has_news |= jit.code.follow_map(jit.replaced_at.map(process::date_of));
+                jit.has_news |= Rc::clone(&jit.code).follow_map(|| {
+                    jit.compare(Start::of(pid));
+                    jit.replaced_at.map(process::date_of)
+                });
             }
         }
     }

@@ -1,73 +1,22 @@
 //! A body of code, and the way from an offset in it to a location of the profile.
 
 use std::cell::{Cell, OnceCell, RefCell, RefMut};
-use std::path::Path;
 use std::rc::Rc;
 use std::time::SystemTime;
 
-use super::ranges::{Range, Ranges};
 use foldhash::HashMap;
 use rperf_common::branch::BranchType;
 
+use super::code_info::{CodeInfo, function_in};
 use super::instruction;
+use super::ranges::{Range, Ranges};
 use super::unnamed::Unnamed;
 use crate::profile::{Dso, Epoch, Function, Id, Location, Precision, Profile, UNKNOWN};
 use crate::symbols::{FileSymbols, JitMap, Symbol, Symbols, Variables};
 use crate::unwind::FileRules;
 
-pub const KERNEL: &str = "[kernel.kallsyms]";
 pub const OVERWRITTEN: &str =
     "a program or library changed on disk while in use, so some of its functions have no names";
-
-#[derive(Clone, Debug, Default)]
-pub struct CodeInfo {
-    pub name: String,
-    pub path: String,
-    pub build_id: String,
-    pub is_kernel: bool,
-}
-
-impl CodeInfo {
-    pub fn named(name: &str) -> Self {
-        Self { name: name.to_owned(), path: name.to_owned(), ..Self::default() }
-    }
-
-    pub fn kernel(name: &str) -> Self {
-        Self { is_kernel: true, ..Self::named(name) }
-    }
-
-    pub fn generated(pid: u32) -> Self {
-        Self::named(&format!("[JIT] tid {pid}"))
-    }
-
-    pub fn file(path: &Path, build_id: &str) -> Self {
-        Self {
-            name: path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned(),
-            path: path.to_string_lossy().into_owned(),
-            build_id: build_id.to_owned(),
-            is_kernel: false,
-        }
-    }
-
-    fn dso(&self, profile: &mut Profile) -> Id<Dso> {
-        let dso = Dso {
-            name: profile.name(&self.name),
-            path: profile.name(&self.path),
-            build_id: profile.name(&self.build_id),
-            is_kernel: self.is_kernel,
-        };
-        profile.dsos.intern(dso)
-    }
-
-    pub(super) fn function(&self, name: &str, profile: &mut Profile) -> Id<Function> {
-        function_in(self.dso(profile), name, profile)
-    }
-}
-
-fn function_in(dso: Id<Dso>, name: &str, profile: &mut Profile) -> Id<Function> {
-    let name = profile.name(name);
-    profile.functions.intern(Function { dso, name, is_inlined: false })
-}
 
 enum Names {
     None,
@@ -209,7 +158,8 @@ impl Code {
         if let Some(location) = cache.instruction(offset) {
             return location;
         }
-        match self.run_in(cache, offset, precision, profile).place {
+        let known = cache.ranges.find_cached(offset);
+        match self.run_in(known, cache, offset, precision, profile).place {
             Place::Whole(location) => location,
             Place::Instruction(instruction) => {
                 let location = profile.locations.intern(instruction);
@@ -225,7 +175,8 @@ impl Code {
     /// For those who look up many offsets in rising order.
     #[inline]
     pub fn run_at(&self, offset: u64, precision: Precision, profile: &mut Profile) -> Run {
-        self.run_in(&mut self.cache_for(profile), offset, precision, profile)
+        let cache = &mut *self.cache_for(profile);
+        self.run_in(cache.ranges.find(offset), cache, offset, precision, profile)
     }
 
     #[inline]
@@ -240,22 +191,22 @@ impl Code {
     #[inline]
     fn run_in(
         &self,
+        known: Option<Range<Known>>,
         cache: &mut Cache,
         offset: u64,
         precision: Precision,
         profile: &mut Profile,
     ) -> Run {
-        let Range { start, end, value: Known { function, whole, is_transient } } =
-            cache.ranges.get(offset).unwrap_or_else(|| {
+        let Range { start, end, value: Known { function, whole, is_transient } } = known
+            .unwrap_or_else(|| {
                 let range = self.look_up(offset, precision, cache, profile);
                 let is_mapless =
                     matches!(&self.names, Names::Generated { map, .. } if map.is_empty());
                 // Such an address is a range of its own, which is no quicker to find than its location.
-                if is_mapless && range.value.is_transient {
-                    range
-                } else {
-                    cache.ranges.insert(offset, range)
+                if !(is_mapless && range.value.is_transient) {
+                    cache.ranges.insert(range);
                 }
+                range
             });
         let instruction = |offset| Place::Instruction(Location { function, offset });
         let place = match (&self.names, precision) {
@@ -322,7 +273,7 @@ impl Code {
     }
 
     /// Reads what has been added to the map of generated code, and tells whether anything has.
-    pub fn follow_map(&self, not_after: Option<SystemTime>) -> bool {
+    pub fn follow_map(&self, not_after: impl FnOnce() -> Option<SystemTime>) -> bool {
         let has_grown =
             matches!(&self.names, Names::Generated { map, .. } if map.follow(not_after));
         if has_grown {

@@ -3,6 +3,7 @@
 mod address_space;
 mod caller_chain;
 mod code;
+mod code_info;
 mod data;
 mod instruction;
 mod processes;
@@ -12,7 +13,8 @@ mod unnamed;
 
 pub use self::address_space::{AddressSpace, MappedFile, Mapping, Span};
 pub use self::caller_chain::CallerChain;
-pub use self::code::{Code, CodeInfo, KERNEL, OVERWRITTEN, Place, Run};
+pub use self::code::{Code, OVERWRITTEN, Place, Run};
+pub use self::code_info::{CodeInfo, KERNEL};
 pub use self::data::name_data;
 pub use self::instruction::arm64 as arm64_branch_type;
 pub use self::processes::{Image, Processes};

@@ -13,6 +13,13 @@ pub struct Range<T> {
     pub value: T,
 }
 
+impl<T> Range<T> {
+    #[inline]
+    fn holds(&self, offset: u64) -> bool {
+        (self.start..self.end).contains(&offset)
+    }
+}
+
 pub struct Ranges<T> {
     by_start: BTreeMap<u64, Range<T>>,
     /// rperf wakes with cold caches, where each level of the tree is a miss. This is one.
@@ -30,24 +37,28 @@ fn vec_of_none<T>(length: usize) -> Vec<Option<T>> {
 }
 
 impl<T: Copy> Ranges<T> {
+    /// Quick for offsets that come in rising order, as each finds the tree's path still cached.
     #[inline]
-    pub fn get(&mut self, offset: u64) -> Option<Range<T>> {
-        let holds = |range: &Range<T>| (range.start..range.end).contains(&offset);
-        let slot = self.slot(offset);
-        self.front[slot].filter(holds).or_else(|| {
-            let range = *self.by_start.range(..=offset).next_back().filter(|(_, it)| holds(it))?.1;
+    pub fn find(&self, offset: u64) -> Option<Range<T>> {
+        let before = self.by_start.range(..=offset).next_back();
+        before.map(|(_, range)| *range).filter(|range| range.holds(offset))
+    }
+
+    /// The same, and quick for offsets that come in any order.
+    #[inline]
+    pub fn find_cached(&mut self, offset: u64) -> Option<Range<T>> {
+        self.front[self.slot(offset)].filter(|range| range.holds(offset)).or_else(|| {
+            let range = self.find(offset)?;
+            if self.front.len() < MAX_SLOTS.min(4 * self.by_start.len()) {
+                self.front = vec_of_none(4 * self.front.len());
+            }
+            let slot = self.slot(offset);
             Some(*self.front[slot].insert(range))
         })
     }
 
-    /// `offset` is the one that `range` was looked up for.
-    pub fn insert(&mut self, offset: u64, range: Range<T>) -> Range<T> {
+    pub fn insert(&mut self, range: Range<T>) {
         self.by_start.insert(range.start, range);
-        if self.front.len() < MAX_SLOTS.min(4 * self.by_start.len()) {
-            self.front = vec_of_none(4 * self.front.len());
-        }
-        let slot = self.slot(offset);
-        *self.front[slot].insert(range)
     }
 
     #[inline]

@@ -39,12 +39,12 @@ fn lag(metadata: &std::fs::Metadata) -> Duration {
 }
 
 impl MapPlace {
-    fn open(&self, not_after: Option<SystemTime>) -> Option<File> {
+    fn open(&self, not_after: impl FnOnce() -> Option<SystemTime>) -> Option<File> {
         let file = self.tmp.open_unlinked(format!("perf-{}.map", self.pid).as_ref()).ok()?;
         let metadata = file.metadata().ok()?;
         let is_own = self.owner.is_none_or(|owner| [owner, 0].contains(&metadata.uid()));
         let written = metadata.modified().ok()?.checked_add(lag(&metadata))?;
-        let is_timely = written >= self.not_before && not_after.is_none_or(|end| written < end);
+        let is_timely = written >= self.not_before && not_after().is_none_or(|end| written < end);
         (is_own && is_timely && metadata.nlink() == 1).then_some(file)
     }
 }
@@ -69,7 +69,7 @@ struct State {
 impl JitMap {
     pub fn new(place: MapPlace) -> Self {
         let map = Self { place, state: RefCell::default() };
-        map.follow(None);
+        map.follow(|| None);
         map
     }
 
@@ -78,8 +78,8 @@ impl JitMap {
     }
 
     /// Reads the lines that have been added, and tells whether there were any.
-    /// `not_after` is when another process took over the pid, and with it the file's name.
-    pub fn follow(&self, not_after: Option<SystemTime>) -> bool {
+    /// `not_after` tells when another process took over the pid, and with it the file's name.
+    pub fn follow(&self, not_after: impl FnOnce() -> Option<SystemTime>) -> bool {
         self.place
             .open(not_after)
             .and_then(|file| self.state.borrow_mut().read(file))
@@ -189,7 +189,7 @@ mod tests {
         let map = map_in(&folder);
         let name_after = |text: &str, address| {
             fs::write(folder.path().join("perf-7.map"), text).unwrap();
-            map.follow(None);
+            map.follow(|| None);
             map.function_at(address).map(|symbol| symbol.name)
         };
         assert_eq!(name_after("10 8 one\n20 8 tw", 0x20), None);

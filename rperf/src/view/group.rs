@@ -104,10 +104,10 @@ pub fn by_event(profile: &Profile, options: &Options) -> Vec<Grouped> {
     let (alike, cut_frames) = (alike_origins(profile, options), cut_frames(profile));
     // Only source lines tell the instructions of a function apart.
     let has_lines = options.detail().lines;
-    let place = |location: Id<Location>| match has_lines {
-        true => location.index(),
-        false => profile.locations[location].function.index(),
-    };
+    // Samples reach locations in no order, and this is a sixth of their size.
+    let place_of: Vec<u32> = (profile.locations.iter())
+        .map(|(id, at)| if has_lines { id.index() } else { at.function.index() } as u32)
+        .collect();
     let places = if has_lines { profile.locations.len() } else { profile.functions.len() };
     // For each place, the origin and extra that last reached it, and their row. Callers repeat endlessly.
     let mut last_rows: Vec<Option<(Reached, Option<u32>)>> = vec![None; places];
@@ -125,7 +125,7 @@ pub fn by_event(profile: &Profile, options: &Options) -> Vec<Grouped> {
         let mut is_shown = false;
         let mut count_frame = |location: Id<Location>, own: Count| {
             let frame = Sample { location, ..sample };
-            let last_row = &mut last_rows[place(location)];
+            let last_row = &mut last_rows[place_of[location.index()] as usize];
             last_row.take_if(|(reached, _)| *reached != like);
             let (_, row) = *last_row.get_or_insert_with(|| {
                 let row = passes(frame).then(|| {
