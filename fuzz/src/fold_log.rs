@@ -27,7 +27,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let mut half = vec![0; HEAD_WORDS + 2 * STACK_RECORD_WORDS];
     let mut log = Log::new(&mut half);
     let identity: Identity = bytemuck::Zeroable::zeroed();
-    let context = log.enter(&identity, 1, bytemuck::Zeroable::zeroed).unwrap();
+    let context = log.enter(&identity, 1, || 1, bytemuck::Zeroable::zeroed).unwrap();
     log.fold(Kind::Address, context, &[0x1000], &[100]).unwrap();
     log.fold(Kind::Branch, context, &[0x1000, 0x2000, 1], &[]).unwrap();
     log.fold(Kind::Load, context, &[0x1000, 1, 2, 3], &[100, 30]).unwrap();

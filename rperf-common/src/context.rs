@@ -24,7 +24,8 @@ pub struct Identity {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Presence {
-    /// Times of the first and last sample, in nanoseconds of `CLOCK_MONOTONIC`.
+    /// Times of the first and last sample, in nanoseconds of `CLOCK_MONOTONIC`. More may have come
+    /// in the same tick as `last`.
     pub first: u64,
     pub last: u64,
     pub task: TaskIds,

@@ -58,6 +58,12 @@ impl CpuState {
         if stores_are_ordered { self.sequence.set(next) } else { self.sequence.publish(next) }
     }
 
+    /// How often a program has entered.
+    #[inline(always)]
+    pub fn runs(&self) -> u64 {
+        self.sequence.get().div_ceil(2)
+    }
+
     /// The half that the program writes to.
     #[inline(always)]
     pub fn active_half(&self) -> usize {

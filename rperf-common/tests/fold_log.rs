@@ -33,11 +33,16 @@ fn half(log_words: usize) -> Vec<u64> {
 /// Does what the BPF program does, and tells whether the sample found room.
 fn write(log: &mut Log, sample: Sample, now: u64) -> bool {
     let identity = Identity { global_tid: sample.thread, ..Identity::default() };
-    log.enter(&identity, now, || rperf_common::context::TaskIds {
-        image: 7,
-        pid: sample.thread + 1,
-        tid: sample.thread + 2,
-    })
+    log.enter(
+        &identity,
+        now,
+        || now,
+        || rperf_common::context::TaskIds {
+            image: 7,
+            pid: sample.thread + 1,
+            tid: sample.thread + 2,
+        },
+    )
     .and_then(|context| log.fold(Kind::Address, context, &[sample.address], &[sample.period]))
     .is_some()
 }
@@ -186,4 +191,21 @@ fn a_writer_racing_the_drains_loses_nothing() {
     take(&mut totals);
     take(&mut totals);
     assert_eq!(totals, model);
+}
+
+#[test]
+fn the_clock_is_read_once_for_each_tick_and_change_of_thread() {
+    let (mut half, mut readings) = (half(200), Vec::new());
+    let mut log = Log::new(&mut half);
+    for (now, (thread, tick)) in (0..).zip([(0, 0), (0, 0), (0, 1), (0, 1), (5, 1), (5, 1), (0, 1)])
+    {
+        let identity = Identity { global_tid: thread, ..Identity::default() };
+        let clock = || {
+            readings.push(now);
+            now
+        };
+        let context = log.enter(&identity, tick, clock, Default::default).unwrap();
+        assert_eq!(context.0 == 0, thread == 0);
+    }
+    assert_eq!(readings, [0, 2, 4, 6]);
 }

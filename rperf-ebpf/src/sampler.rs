@@ -1,8 +1,10 @@
 //! The program that runs on every sample.
 
+use core::mem::take;
+
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::BPF_RB_FORCE_WAKEUP;
-use aya_ebpf::helpers::generated::{bpf_get_smp_processor_id, bpf_ktime_get_ns};
+use aya_ebpf::helpers::generated::{bpf_get_smp_processor_id, bpf_jiffies64, bpf_ktime_get_ns};
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
 use rperf_common::config::{ANY_UID, Arch, MAX_EVENTS};
@@ -61,20 +63,21 @@ pub fn sample(
     let Some(region) = REGIONS.get_ptr_mut(slot) else { return 0 };
     // SAFETY: a region starts with a `CpuState`, which is all atomics.
     let state = unsafe { &*region.cast::<CpuState>() };
-    // The caches are cold. Reading the clock and entering both wait for earlier loads, so the
+    // The caches are cold. Entering waits for earlier loads, so the
     // task's fields are asked for first, where their misses overlap.
     let task = Task::current();
     let mut identity = task.identity(root_event(context));
     let side_band_position = read_word(state.side_band_address.get());
     identity.side_band_position = side_band_position as u32;
     let has_unread_side_band = side_band_position != state.side_band_read.get();
-    let now = clock();
+    // SAFETY: the helper takes nothing.
+    let tick = unsafe { bpf_jiffies64() };
     // SAFETY: `region` is this CPU's, and the kernel never nests perf_event programs on a CPU.
     let mut log = unsafe { enter(region, state) };
     let period = registers::period(context);
     let sample =
         Sample { context, state, slot, thread: ContextRef(0), period, has_unread_side_band };
-    count(sample, task, &identity, now, &mut log, fold);
+    count(sample, task, &identity, tick, &mut log, fold);
     state.leave(config!(arch) == Arch::X86_64 as u64);
     0
 }
@@ -89,7 +92,7 @@ pub fn rehearse(fold: impl FnOnce(ContextRef, &mut Log) -> Option<()>) -> u32 {
     // SAFETY: a twin has maps of its own, and one thread runs it.
     let mut log = unsafe { enter(region, state) };
     log.head.tallies[0].runs += 1;
-    let thread = log.enter(&task.identity(0), now, || task.ids());
+    let thread = log.enter(&task.identity(0), now, || now, || task.ids());
     if thread.and_then(|thread| fold(thread, &mut log)).is_none() {
         log.head.tallies[0].lost += 1;
     }
@@ -120,7 +123,7 @@ fn count(
     sample: Sample,
     task: Task,
     identity: &Identity,
-    now: u64,
+    tick: u64,
     log: &mut Log,
     fold: impl FnOnce(&Sample, &mut Log) -> Option<()>,
 ) {
@@ -133,8 +136,11 @@ fn count(
         return;
     }
 
+    if state.runs().is_multiple_of(TIMED_RUNS) {
+        log.head.timed_since = clock();
+    }
     let mut news = if has_unread_side_band { NEW_PROCESS } else { 0 };
-    let thread = log.enter(identity, now, || {
+    let thread = log.enter(identity, tick, clock, || {
         let ids = task.ids();
         if state.images.insert(ids.image) {
             news |= NEW_PROCESS;
@@ -151,14 +157,14 @@ fn count(
     log.head.has_news |= news;
     if log.is_half_full() {
         wake(log, WOKEN_FOR_SPACE);
-    } else if log.head.has_news != 0 {
+    } else if log.head.has_news != 0 && log.head.woken_for & WOKEN_FOR_NEWS == 0 {
         let is_urgent = log.head.has_news & NEW_PROGRAM != 0;
-        if now >= if is_urgent { state.urgent_from.get() } else { state.quiet_until.get() } {
+        if clock() >= if is_urgent { state.urgent_from.get() } else { state.quiet_until.get() } {
             wake(log, WOKEN_FOR_NEWS);
         }
     }
-    if (now >> 4).is_multiple_of(TIMED_RUNS) {
-        log.head.run_nanoseconds += (clock() - now) * TIMED_RUNS;
+    if log.head.timed_since != 0 {
+        log.head.run_nanoseconds += (clock() - take(&mut log.head.timed_since)) * TIMED_RUNS;
     }
 }
 

@@ -102,6 +102,11 @@ pub struct Head {
     /// The unfinished walks in this half, and the words of stack copied for them.
     pub misses: u32,
     pub copied_words: u32,
+    /// When the run that is being timed began, or 0.
+    pub timed_since: u64,
+    /// The tick and the identity with which `last_context` was last entered.
+    last_tick: u64,
+    last_identity: [u64; IDENTITY_WORDS],
     pub tallies: [Tally; MAX_EVENTS],
     index: [u16; 1 << INDEX_BITS],
 }
@@ -129,15 +134,37 @@ impl<'a> Log<'a> {
         Self { head: bytemuck::from_bytes_mut(bytemuck::cast_slice_mut(head)), words }
     }
 
-    /// Notes a sample of `identity` at time `now`. `ids` is asked only for a new one.
+    /// Notes a sample of `identity`. `ids` is asked only for a new one, and the slow `clock` only if
+    /// the identity or the kernel's `tick` has changed since the last sample.
     #[inline(always)]
     pub fn enter(
         &mut self,
         identity: &Identity,
-        now: u64,
+        tick: u64,
+        clock: impl FnOnce() -> u64,
         ids: impl FnOnce() -> TaskIds,
     ) -> Option<ContextRef> {
         let key: &[u64; IDENTITY_WORDS] = bytemuck::cast_ref(identity);
+        let head = &*self.head;
+        let changes = head.last_identity.iter().zip(key).map(|(last, word)| last ^ word);
+        if changes.fold(head.last_tick ^ tick, |all, bits| all | bits) != 0 || head.used_words == 0
+        {
+            self.stamp_context(key, clock(), ids)?;
+            self.head.last_tick = tick;
+            self.head.last_identity.iter_mut().zip(key).for_each(|(last, word)| store(last, *word));
+        }
+        // SAFETY: a reference is valid for reads. Loaded anew, it looks the same to the verifier on
+        // every way here, which then checks what follows only once.
+        Some(ContextRef(unsafe { core::ptr::read_volatile(&self.head.last_context) } as u16))
+    }
+
+    #[inline(always)]
+    fn stamp_context(
+        &mut self,
+        key: &[u64; IDENTITY_WORDS],
+        now: u64,
+        ids: impl FnOnce() -> TaskIds,
+    ) -> Option<()> {
         let shape = shape(Kind::Context, ContextRef(0), IDENTITY_WORDS);
         // Most samples come from the thread that gave the one before.
         let mut at = self.head.last_context as usize;
@@ -154,7 +181,7 @@ impl<'a> Log<'a> {
             record[4] = u64::from(tid) << 32 | u64::from(pid);
         }
         record[2] = now;
-        Some(ContextRef(at as u16))
+        Some(())
     }
 
     #[inline(always)]

@@ -7,6 +7,9 @@ use super::tracker::{Sighting, Tracker};
 use crate::normalise::{AddressSpace, Code, CodeInfo, Mapping};
 use crate::profile::{Count, Id, Location, Precision, Profile, UNKNOWN};
 
+/// With time to spare: Linux ticks at 100 Hz or more.
+const LONGEST_TICK: u64 = 50_000_000;
+
 /// A thread during one of the log's contexts.
 pub struct Thread {
     pub seen: Sighting,
@@ -70,7 +73,12 @@ impl Locator {
         }
         let mapping = match latest.map(|index| &space.mappings()[index]) {
             Some(mapping) if mapping.since <= seen.span.first => mapping,
-            _ => space.find_during(address, seen.span).into_iter().max_by_key(|(_, time)| *time)?.0,
+            latest => match space.find_during(address, seen.span).into_iter().max_by_key(|it| it.1)
+            {
+                Some((mapping, _)) => mapping,
+                // Another thread may have mapped it within the context's last tick.
+                None => latest.filter(|mapping| mapping.since <= seen.span.last + LONGEST_TICK)?,
+            },
         };
         Some((mapping, self.tracker.files.code(mapping, *holder)))
     }
