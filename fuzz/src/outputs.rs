@@ -27,7 +27,8 @@ pub fn check(profile: &Profile) {
         json::write(&mut document, profile, &options, None).unwrap();
         let parsed: serde_json::Value = serde_json::from_slice(&document).unwrap();
         let tables = parsed["tables"].as_array().unwrap().iter();
-        let samples: u64 = tables.map(|table| table["samples"].as_u64().unwrap()).sum();
+        let samples =
+            tables.map(|table| table["samples"].as_u64().unwrap()).fold(0, u64::saturating_add);
         assert_eq!(samples, total(profile, unit).samples);
         shown.extend(document);
         for options in [Options { hierarchy: true, merge: true, ..options.clone() }, options] {
@@ -44,6 +45,8 @@ pub fn check(profile: &Profile) {
     let mut file = Vec::new();
     pprof::write(&mut file, profile).unwrap();
     if let Ok(again) = pprof::read(&file, Detail::EVERYTHING, &|warning| panic!("{warning}")) {
-        assert_eq!(total(&again, Unit::Samples), total(profile, Unit::Samples));
+        let (read, written) = (total(&again, Unit::Samples), total(profile, Unit::Samples));
+        // pprof's values are signed.
+        assert!(read == written || written.period.max(written.samples) > i64::MAX as u64);
     }
 }

@@ -39,6 +39,14 @@ pub fn seeds() -> Vec<Vec<u8>> {
         let chain = [abi::PERF_CONTEXT_KERNEL, KERNEL_START, abi::PERF_CONTEXT_USER, 0x1010];
         stacks.on(event).sample(11, 0x1900).stack(KERNEL_START, &chain).round();
     }
+    // Two of these periods overflow any sum that does not allow for it.
+    for ip in [0x1010, 0x1900, KERNEL_START] {
+        stacks.raw(
+            abi::PERF_RECORD_SAMPLE,
+            USER,
+            &words(&[1, ip, pair(11, 11), 99, u64::MAX >> 1, 0]),
+        );
+    }
     stacks.timed(abi::PERF_RECORD_LOST, 0, &[1, 3], &[]).exit(11, 11);
 
     let mut rich = Writer::new(&["mem-loads"]);

@@ -12,7 +12,7 @@ use crate::collect::Collector;
 use crate::output::file::Destination;
 use crate::output::units;
 use crate::pprof;
-use crate::profile::{Detail, Profile};
+use crate::profile::{Count, Detail, Profile};
 
 pub const DEFAULT_FILE: &str = "rperf.pb.gz";
 
@@ -84,14 +84,13 @@ impl ProfileFile {
     /// Gives a line that says what was written.
     pub fn save(&self, profile: &Profile) -> Result<String> {
         self.destination.write(|out| pprof::write(out, profile))?;
-        let samples: u64 = profile.samples().map(|(_, count)| count.samples).sum();
+        let samples = profile.samples().map(|(_, count)| count).sum::<Count>().samples;
         let lost: u64 = profile
             .layout
             .events
             .iter()
             .flat_map(|event| event.core_types())
-            .map(|(_, part)| part.lost)
-            .sum();
+            .fold(0, |sum, (_, part)| part.lost.saturating_add(sum));
         let size = self
             .path
             .metadata()

@@ -170,7 +170,7 @@ impl Elf {
     pub fn address_of(&self, offset: u64) -> Option<u64> {
         let holds = |segment: &&Segment| offset.wrapping_sub(segment.offset) < segment.size;
         let segment = self.loaded().filter(holds).max_by_key(|segment| segment.is_code)?;
-        segment.address.checked_add(offset - segment.offset)
+        segment.address.checked_add(offset.checked_sub(segment.offset)?)
     }
 
     /// The file offset of an address that holds code.
@@ -210,4 +210,25 @@ pub fn hexadecimal(bytes: &[u8]) -> String {
 fn read_array<T: Pod>(contents: &Contents, offset: u64, count: u16) -> Vec<T> {
     let bytes = contents.read(offset, u64::from(count) * size_of::<T>() as u64).unwrap_or_default();
     object::slice_from_all_bytes(&bytes).map(<[T]>::to_vec).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_segment_that_wraps_around_holds_no_earlier_offset() {
+        let mut bytes = b"\x7fELF\x02\x01\x01".to_vec();
+        bytes.resize(64, 0);
+        let mut file = Elf::parse(bytes.into()).unwrap();
+        let size = u64::MAX;
+        file.segments.push(Segment {
+            kind: elf::PT_LOAD,
+            is_code: true,
+            address: 0,
+            offset: 64,
+            size,
+        });
+        assert_eq!([8, 72].map(|offset| file.address_of(offset)), [None, Some(8)]);
+    }
 }

@@ -133,3 +133,15 @@ fn a_name_that_doubles_as_it_is_demangled() {
     };
     assert_eq!(report_on(&bomb(&(1..50).flat_map(named).collect::<Vec<_>>(), &[])).0, 0);
 }
+
+#[test]
+fn counts_that_overflow_when_added() {
+    let mut most = Vec::new();
+    encode_varint(i64::MAX as u64, &mut most);
+    let with_pid =
+        |pid| field(SAMPLE, &[field(2, &most), field(3, &numbers(&[2, 0, pid]))].concat());
+    let strings = [&b""[..], b"count", b"pid"].map(|text| field(STRING, text)).concat();
+    let file = [field(1, &numbers(&[1, 1])), strings, [1, 2, 3].map(with_pid).concat()].concat();
+    let (status, message) = report_on(&file);
+    assert!(status == 0 && message.contains(&format!("wrote {} samples", u64::MAX)), "{message}");
+}
