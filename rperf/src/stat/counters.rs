@@ -83,6 +83,7 @@ impl Counters {
         let mut counters = Self { cells, open: Vec::new(), has_clocks };
         let machine =
             Source { subject: Subject::Everyone, cgroup: 0, inherit: false, starts_at_exec: false };
+        counters.check_room(plan, plan.cgroups.len().max(1), follows_tasks)?;
         match scope {
             Scope::Machine => counters.attach(plan, machine)?,
             // The command inherits these from rperf, in which they never start.
@@ -94,7 +95,9 @@ impl Counters {
                 )?;
             }
             Scope::Tasks { pids, tids } => {
-                for (tid, inherit) in threads(pids, tids, plan.inherit)? {
+                let threads = threads(pids, tids, plan.inherit)?;
+                counters.check_room(plan, threads.len(), true)?;
+                for (tid, inherit) in threads {
                     counters.attach(
                         plan,
                         Source { subject: Subject::Thread(tid), inherit, ..machine },
@@ -111,6 +114,14 @@ impl Counters {
             }
         }
         Ok(counters)
+    }
+
+    /// Refuses at once if so many threads or cgroups would take more descriptors than rperf may have.
+    fn check_room(&self, plan: &Plan, sources: usize, are_threads: bool) -> Result<()> {
+        let cells = self.cells.iter().filter(|cell| cell.blank.cgroup == 0);
+        let each = cells.map(|cell| cell.descriptors(plan, are_threads, self.has_clocks).len());
+        let clocks = plan.places.iter().filter(|_| self.has_clocks).map(|place| place.cpus.len());
+        explain::check_room(sources * each.chain(clocks).sum::<usize>())
     }
 
     fn attach(&mut self, plan: &mut Plan, source: Source) -> Result<()> {
@@ -134,13 +145,7 @@ impl Counters {
                 false => source,
             };
             let encoding = &event.encodings[cell.encoding];
-            // Each descriptor is copied at each fork, so one follows the thread wherever that gives
-            // the same count. The members of a group must agree on their CPU.
-            let follows = source.is_thread()
-                && cell.cpus == cpus_of(encoding, &plan.online)
-                && !(event.group.is_some() && self.has_clocks);
-            let cpus: Vec<_> =
-                if follows { vec![None] } else { cell.cpus.iter().map(Some).collect() };
+            let cpus = cell.descriptors(plan, source.is_thread(), self.has_clocks);
             let group = event.group.map(|group| (group, is_uncore.then_some(encoding.kind)));
             for cpu in cpus {
                 let leader = leaders.get(&(group, cpu)).map(|&at| &self.open[at]);
@@ -231,6 +236,19 @@ impl Counters {
 
 fn cpus_of(encoding: &Encoding, among: &CpuSet) -> CpuSet {
     encoding.cpus.as_ref().map_or_else(|| among.clone(), |cpus| cpus.intersection(among))
+}
+
+impl Cell {
+    /// The CPU of each descriptor that one source takes; `None` follows a thread over all.
+    fn descriptors(&self, plan: &Plan, is_thread: bool, has_clocks: bool) -> Vec<Option<u32>> {
+        let event = &plan.events[self.blank.event];
+        // Each descriptor is copied at each fork, so one follows the thread wherever that gives
+        // the same count. The members of a group must agree on their CPU.
+        let follows = is_thread
+            && self.cpus == cpus_of(&event.encodings[self.encoding], &plan.online)
+            && !(event.group.is_some() && has_clocks);
+        if follows { vec![None] } else { self.cpus.iter().map(Some).collect() }
+    }
 }
 
 fn cells(plan: &Plan, tasks_are_clocked: bool) -> Vec<Cell> {

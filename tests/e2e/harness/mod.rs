@@ -20,7 +20,9 @@ pub use machine::{Cgroup, Setting, core_pmus, kernel_objects};
 pub use need::{Need, is_guest, peer_perf, trial};
 pub use process::{Output, Process, command, workload, workload_path};
 pub use profile::{Count, Profile, Rows, percent_in_text};
-pub use rperf::{Attached, CLOCK, FAULTS, profile, report, rperf, rperf_path, top};
+pub use rperf::{
+    Attached, CLOCK, FAULTS, profile, report, rperf, rperf_path, top, with_advised_limit,
+};
 pub use scratch::Scratch;
 pub use stacks::{Stacks, has_in_order};
 pub use terminal::{Terminal, lines_with};

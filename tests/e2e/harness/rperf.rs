@@ -6,7 +6,7 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
-use super::{Output, Process, Profile, command};
+use super::{Output, Process, Profile, command, word_after, workload};
 
 /// The flags that sample CPU time, on any machine.
 pub const CLOCK: &str = "-e cpu-clock";
@@ -43,6 +43,17 @@ pub fn profile(flags: &str, line: &str) -> Profile {
     assert_eq!(profile.documents.len(), 1, "{profile}");
     assert!(!profile.output.stderr.contains("panicked"), "{profile}");
     profile
+}
+
+/// Asserts that 64 descriptors are refused, and gives the command under the limit that rperf asks for.
+#[track_caller]
+pub fn with_advised_limit(arguments: &str) -> Command {
+    let under = |limit| {
+        command(&workload(&format!("file-limit={limit} exec {} {arguments}", rperf_path())))
+    };
+    let refused = Process::spawn(&mut under("64")).finish();
+    refused.assert_refusal(1, &["ulimit -n"]);
+    under(word_after(&refused.stderr, "ulimit -n").trim_end_matches('`'))
 }
 
 /// What `rperf report` finds.

@@ -12,6 +12,7 @@ crate::tests! {
     a_map_names_the_code_in_perf_data [Program("node"), Perf],
     javas_map_names_the_samples_before_it [Program("java"), Program("javac")],
     inlined_functions_are_frames_wherever_the_dwarf_is [Program("cc"), Program("objcopy")],
+    each_of_a_thousand_functions_has_its_inlined_frames [Program("cc")],
     inlined_functions_are_marked_kept_and_can_be_left_out [Program("cc")],
     a_flat_profile_has_outer_functions_and_inner_lines [Program("cc")],
     the_screen_can_turn_to_lines [Program("cc"), Program("tmux")],
@@ -125,6 +126,25 @@ fn inlined_functions_are_frames_wherever_the_dwarf_is() {
         let stacks = Stacks::of(&format!("{FAULTS} -g"), &app);
         assert_eq!(inlined_faults(&stacks), 1000, "{flags} {strip}: {}", stacks.0);
     }
+}
+
+fn each_of_a_thousand_functions_has_its_inlined_frames() {
+    let scratch = Scratch::new();
+    let (source, app) = (scratch.fixture("inlined.c"), scratch.path("app"));
+    let text = std::fs::read_to_string(&source).unwrap();
+    let each =
+        |line: &str| (0..1000).map(|n| line.replace('N', &n.to_string())).collect::<String>();
+    let functions = each("__attribute__((noipa)) void fN(char *p, long s) { visit(p, s); }\n");
+    let text = text.replace(
+        "for (int left = 1000; left > 0; left--) visit(page, size);",
+        &each("fN(page, size);"),
+    );
+    let walk = "__attribute__((noipa)) static void walk";
+    std::fs::write(&source, text.replace(walk, &(functions + walk))).unwrap();
+    Process::run(&format!("cc -O1 -g -gz -o {app} {source}"));
+    let stacks = Stacks::of(&format!("{FAULTS} -g"), &app);
+    let lines = stacks.0.stdout.lines().filter(|line| line.ends_with(";visit;touch 1"));
+    assert_eq!(lines.count(), 1000, "{}", stacks.0);
 }
 
 fn inlined_functions_are_marked_kept_and_can_be_left_out() {

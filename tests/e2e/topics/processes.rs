@@ -123,12 +123,9 @@ fn each_of_2000_threads_is_counted() {
     let threads = if is_guest() { 200 } else { 2000 };
     let target = Process::waiting(&workload(&format!("threads={threads} [ faults=3 ]")));
     let flags = format!("{FAULTS} -s pid,sym --symbols touch_page -p {}", target.pid());
-    let limited = |limit| {
-        command(&workload(&format!("file-limit={limit} exec {} top {flags}", rperf_path())))
-    };
-    let refused = Process::spawn(&mut limited("100")).finish();
-    refused.assert_refusal(1, &["ulimit -n"]);
-    let mut top = limited(word_after(&refused.stderr, "ulimit -n").trim_end_matches('`'));
+    let stat = format!("stat -e page-faults,cpu-clock --duration 0.1s -p {}", target.pid());
+    Process::spawn(&mut with_advised_limit(&stat)).finish().success();
+    let mut top = with_advised_limit(&format!("top {flags}"));
     // Room for all of them, in case a busy machine keeps rperf waiting.
     top.env("RPERF_LOG_BYTES", "500000");
     let profile = Attached::spawn(top).follow(target);

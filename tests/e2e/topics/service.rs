@@ -62,7 +62,7 @@ fn a_clock_step_is_counted_and_costs_no_history() {
     let folder = scratch.path("history");
     let agent = Agent::start(&format!("{FAULTS} --dir {folder} --interval 0.5 --listen 0"));
     // Each is longer than `--retain`.
-    for (steps, (days, faults)) in (1..).zip([(30, 1), (-60, 10), (30, 100)]) {
+    for (steps, (days, faults)) in (1..).zip([(90, 1), (-60, 10), (-30, 100)]) {
         agent.work(&format!("faults={faults}")).finish().success();
         step(days);
         agent.await_log("the clock stepped", steps);

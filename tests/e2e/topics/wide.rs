@@ -41,18 +41,17 @@ fn start_up_grows_no_faster_than_the_cpus() {
     println!("4, 16 and 64 CPUs: {few:?} {some:?} {many:?}");
     assert_eq!([few[0], some[0], many[0]], [3 * 4, 3 * 16, 3 * 64]);
     assert!(few[1] <= 4 * 256 + 64 && many[1] <= 64 * 256 + 64);
-    assert!(many[2] < 4 * some[2]);
+    // Four times the new CPUs cost four times as much, and 16 times if the cost were quadratic.
+    let [first_step, second_step] =
+        [(few, some), (some, many)].map(|(a, b)| b[2].saturating_sub(a[2]));
+    assert!(second_step < 8 * first_step.max(few[2] / 50));
 }
 
 fn the_needed_limit_on_files_is_named() {
     bring_online(1..64);
     for flags in ["top -e page-faults,cpu-clock", "top -g", "stat -a -e page-faults,cpu-clock"] {
-        let run = |limit: &str| {
-            let steps = format!("file-limit={limit} exec {} {flags} --duration 0.1s", rperf_path());
-            Process::start(&workload(&steps)).finish()
-        };
-        let refused = run("64");
-        refused.assert_refusal(1, &["ulimit -n"]);
-        run(word_after(&refused.stderr, "ulimit -n").trim_end_matches('`')).success();
+        Process::spawn(&mut with_advised_limit(&format!("{flags} --duration 0.1s")))
+            .finish()
+            .success();
     }
 }
