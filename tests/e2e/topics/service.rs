@@ -63,13 +63,15 @@ fn a_clock_step_is_counted_and_costs_no_history() {
     let agent = Agent::start(&format!("{FAULTS} --dir {folder} --interval 0.5 --listen 0"));
     // Each is longer than `--retain`.
     for (steps, (days, faults)) in (1..).zip([(90, 1), (-60, 10), (-30, 100)]) {
-        agent.work(&format!("faults={faults}")).finish().success();
+        // A process that joins a cgroup must live until its mappings have been read.
+        agent.work(&format!("faults={faults} sleep=300")).finish().success();
+        agent.await_more_files();
         step(days);
         agent.await_log("the clock stepped", steps);
         agent.await_more_files();
     }
     assert_eq!(agent.metric("rperf_faults_total{kind=\"clock_step\"}"), 3.0);
-    agent.work("faults=1000").finish().success();
+    agent.work("faults=1000 sleep=300").finish().success();
     agent.stop();
     let profile = report(&format!("-s sym {folder}"));
     assert_eq!(profile.sym("touch_page").samples(), 1111, "{profile}");
