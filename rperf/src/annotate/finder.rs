@@ -7,8 +7,8 @@ use std::time::SystemTime;
 
 use super::{File, Gap, SourcePaths, Syntax};
 use crate::collect::own_vdso;
-use crate::perfdata::{Store, is_same_build, parse_elf};
-use crate::profile::Profile;
+use crate::perfdata::{Store, has_code, is_same_build, parse_elf};
+use crate::profile::{Name, Profile};
 use crate::symbols::{Elf, FileSymbols, is_stamp, open_regular, stamp_of_contents};
 
 /// Folders with an entry for each kernel, and what comes before its release in that name.
@@ -52,6 +52,20 @@ impl Finder {
         })
     }
 
+    /// The cause and remedy, if the file that ran is not at hand.
+    pub fn why_missing(&self, file: &File, profile: &Profile) -> Option<String> {
+        match self.find(file, profile) {
+            Err(Gap::Missing(why)) => Some(why),
+            _ => None,
+        }
+    }
+
+    /// The file's functions, sampled or not, whose raw names hold this text.
+    pub fn names_with(&self, text: &str, file: &File, profile: &Profile) -> Vec<Name> {
+        let names = self.find(file, profile).map(|found| found.symbols.names_with(text));
+        names.iter().flatten().map(|name| Name::new(name)).collect()
+    }
+
     pub(super) fn find(&self, file: &File, profile: &Profile) -> Result<Found, Gap> {
         let File { name, build_id, .. } = file;
         let path = Path::new(&file.path);
@@ -61,7 +75,7 @@ impl Finder {
             )));
         }
         if file.is_kernel {
-            return self.kernel(file).map_err(Gap::Inherent);
+            return self.kernel(file);
         }
         let held = file.id_in(profile).and_then(|dso| profile.binaries.files.get(&dso));
         let held = held.map(|binary| FileSymbols::of_binary(binary, path));
@@ -89,8 +103,9 @@ impl Finder {
         }
         let in_place = self.store.in_place(path).map(|found| (found, false));
         let copies = self.store.copies(path, build_id).map(|found| (found, true));
+        let renamed = self.store.renamed(build_id).map(|found| (found, false));
         let mut why = "is not on this machine";
-        for (found, is_copy) in in_place.chain(copies) {
+        for (found, is_copy) in in_place.chain(copies).chain(renamed) {
             match parse_elf(found).filter(is_wanted) {
                 Some(elf) if has_code(&elf) => {
                     return Ok(Found { is_copy, ..Found::new(self.store.symbols(elf, path)) });
@@ -120,26 +135,33 @@ impl Finder {
         };
         let elf = elf.ok_or_else(|| {
             Gap::Missing(format!(
-                "{} {why}; give --symfs a folder that has the file that ran",
-                file.path
+                "{} {why}; give --symfs a folder that has the file that ran, as {}",
+                file.path, file.name
             ))
         })?;
         Ok(Found { is_unproven: true, ..Found::new(self.store.symbols(elf, path)) })
     }
 
-    fn kernel(&self, file: &File) -> Result<Found, String> {
+    fn kernel(&self, file: &File) -> Result<Found, Gap> {
+        let inherent = |why: &str| Gap::Inherent(why.to_owned());
         let build_id = file.gnu_build_id();
         if !file.name.starts_with("[kernel") {
-            return Err("the code of modules and BPF programs is complete only in memory".into());
+            return Err(inherent(
+                "the code of modules and BPF programs is complete only in memory",
+            ));
         }
         if build_id.is_empty() {
-            return Err("the profile has no build id by which to know the kernel's vmlinux".into());
+            return Err(inherent(
+                "the profile has no build id by which to know the kernel's vmlinux",
+            ));
         }
         if let Some(path) = &self.vmlinux {
             let elf = open_regular(path).ok().and_then(parse_elf);
             let elf = elf.filter(|elf| is_same_build(build_id, &elf.build_id));
-            let elf =
-                elf.ok_or(format!("{} is not the vmlinux of build {build_id}", path.display()))?;
+            let elf = elf.ok_or(Gap::Missing(format!(
+                "-k {} is not the vmlinux of build {build_id}",
+                path.display()
+            )))?;
             return Ok(Found::new(self.store.symbols(elf, path)));
         }
         let roots = self.sources.symfs.as_deref().into_iter().chain([Path::new("/")]);
@@ -151,15 +173,9 @@ impl Finder {
         let path = Path::new(&file.path);
         let mut releases = releases.chain([String::new()]);
         let elf = releases.find_map(|release| self.store.vmlinux(path, build_id, &release));
-        let elf = elf.filter(has_code).ok_or(format!(
+        let elf = elf.filter(has_code).ok_or(Gap::Inherent(format!(
             "there is no vmlinux of build {build_id} here; install the kernel's debug package"
-        ))?;
+        )))?;
         Ok(Found::new(self.store.symbols(elf, path)))
     }
-}
-
-/// A debug file has the same build id as the file that it was split from.
-fn has_code(elf: &Elf) -> bool {
-    let mut code = elf.sections.iter().filter(|section| section.is_code).peekable();
-    code.peek().is_none() || code.any(|section| section.kind != object::elf::SHT_NOBITS)
 }

@@ -59,6 +59,8 @@ pub struct Listing {
     pub gap: Option<Gap>,
     pub syntax: Syntax,
     pub source: Source,
+    /// The offsets at which functions start, in order.
+    entries: Vec<u64>,
     notes: Vec<String>,
     found: Option<Found>,
     unread_source: Option<Receiver<Source>>,
@@ -89,6 +91,7 @@ impl Listing {
             gap: None,
             syntax: finder.syntax,
             source: Source::default(),
+            entries: Vec::new(),
             notes: Vec::new(),
             found: None,
             unread_source: None,
@@ -157,6 +160,7 @@ impl Listing {
             let whole = symbol.map(|symbol| symbol.range.start.max(end)..symbol.range.end);
             let whole = whole.filter(|it| it.end - it.start <= room && !self.subject.is_unknown());
             is_patchy |= whole.is_none();
+            self.entries.extend(whole.as_ref().map(|offsets| offsets.start));
             if let Some(offsets) = whole.or(is_start.then(|| offset..offset.saturating_add(1))) {
                 room = room.saturating_sub(offsets.end - offsets.start);
                 parts.push(Part { address: address.wrapping_sub(offset - offsets.start), offsets });
@@ -249,11 +253,24 @@ impl Listing {
         (offset == offsets.start || offsets.contains(&offset)).then_some(index)
     }
 
-    /// Whether other code lies between this instruction and the one before.
+    /// Of several functions that read alike, the one that holds the instruction, counted from 1,
+    /// and how many there are.
+    pub fn instance(&self, index: usize) -> Option<(usize, usize)> {
+        let offset = self.instructions[index].offset;
+        let number = self.entries.partition_point(|&entry| entry <= offset);
+        (self.gap.is_none() && self.entries.len() > 1).then(|| (number.max(1), self.entries.len()))
+    }
+
+    pub fn starts_instance(&self, index: usize) -> bool {
+        self.instance(index) != index.checked_sub(1).and_then(|before| self.instance(before))
+    }
+
+    /// Whether it starts an instance, or other code lies between it and the instruction before.
     pub fn starts_part(&self, index: usize) -> bool {
         let is_apart =
             |before: &Instruction| before.offsets().end < self.instructions[index].offset;
-        self.gap.is_none() && index > 0 && is_apart(&self.instructions[index - 1])
+        self.starts_instance(index)
+            || self.gap.is_none() && index > 0 && is_apart(&self.instructions[index - 1])
     }
 
     /// Starts to look the lines up. DWARF can be slow and endless, so another thread reads it.

@@ -120,8 +120,20 @@ fn namesakes_are_parts_and_code_without_bounds_has_its_sampled_instructions() {
     }
     let both = listing(&profile, "f", Syntax::Att);
     assert_eq!(texts(&both), ["nop", "ret", "ret"]);
-    assert_eq!([0, 1, 2].map(|index| both.starts_part(index)), [false, false, true]);
+    assert_eq!([0, 1, 2].map(|index| both.starts_part(index)), [true, false, true]);
+    let text = shown(&profile, "f", false, false);
+    assert!(text.contains("instance 1 of 2") && text.contains("instance 2 of 2"), "{text}");
     assert_eq!(texts(&listing(&profile, UNKNOWN, Syntax::Att)), ["push %rcx"]);
+}
+
+#[test]
+fn functions_that_read_alike_are_parted_even_if_they_touch() {
+    let file = binary(elf::EM_X86_64, &[("f", b"\x90\xc3"), ("f", b"\xc3")]);
+    let mut profile = example::of(&file, &["cpu"]);
+    [0, 2].into_iter().for_each(|offset| add(&mut profile, 0, &[("f", offset)], 1));
+    let both = listing(&profile, "f", Syntax::Att);
+    assert_eq!([0, 1, 2].map(|index| both.instance(index).unwrap().0), [1, 1, 2]);
+    assert!(both.starts_part(2));
 }
 
 #[test]

@@ -18,6 +18,7 @@ use crate::annotate::Finder;
 use crate::history::{self, Activity, Moment, Span, Window};
 use crate::normalise::Resolver;
 use crate::profile::{Detail, Profile};
+use crate::symbols::open_regular;
 use crate::{perfdata, pprof};
 
 const STANDARD_INPUT: &str = "-";
@@ -153,6 +154,15 @@ impl Sum {
             Some(sum) => sum.merge(&profile),
             None => self.profile = Some(profile),
         }
+    }
+}
+
+/// Whether it is a file that starts like a profile, or a folder that has some.
+pub fn holds_profiles(path: &Path) -> bool {
+    let mut start = Vec::new();
+    match open_regular(path).and_then(|file| file.take(MAGIC_BYTES).read_to_end(&mut start)) {
+        Ok(_) => perfdata::is_perf_data(&start) || pprof::looks_like_pprof(&start),
+        Err(_) => profiles_in(path).is_ok(),
     }
 }
 

@@ -34,26 +34,55 @@ pub fn columns(text: &str) -> usize {
     if text.is_ascii() { text.len() } else { text.width() }
 }
 
-/// Shortens a name to `width` columns. It gives up template arguments, innermost first, then
-/// parameters, and only then the middle of the name itself.
+/// Shortens a name to `width` columns. It gives up the compiler's tags, qualifiers, template
+/// arguments, innermost first, then parameters, and only then the middle of the name itself.
 pub fn fit(name: &str, width: usize) -> Cow<'_, str> {
     if columns(name) <= width {
         return name.into();
     }
-    let mut short = String::new();
-    for depth in [3, 2, 1] {
-        short = fold_brackets(name, *b"<>", depth);
-        if columns(&short) <= width {
-            return short.into();
+    let untagged = without_tags(name);
+    let marked = |rest: &str| format!("{rest}{}", if rest.len() < name.len() { "…" } else { "" });
+    let (qualified, unqualified) = (marked(&untagged), marked(without_qualifiers(&untagged)));
+    let folded = |name: &str, depth| fold_brackets(name, *b"<>", depth);
+    let whole = [&qualified, &unqualified].into_iter().cloned();
+    let forms = [3, 2, 1].into_iter().flat_map(|depth| {
+        [&qualified, &unqualified].into_iter().map(move |name| folded(name, depth))
+    });
+    let short = whole.chain(forms).find(|form| columns(form) <= width);
+    short.unwrap_or_else(|| clip(&fold_brackets(&folded(&unqualified, 1), *b"()", 1), width)).into()
+}
+
+/// A name without what compilers add to it: ` [clone .isra.0]`, C's `.isra.0` and `[abi:cxx11]`.
+pub fn without_tags(name: &str) -> Cow<'_, str> {
+    const CLONES: [&str; 8] =
+        ["isra", "constprop", "part", "cold", "lto_priv", "llvm", "specialized", "__uniq"];
+    let mut name = name.split_once(" [clone ").map_or(name, |(name, _)| name);
+    loop {
+        let numbered =
+            name.rsplit_once('.').filter(|(_, it)| it.bytes().all(|b| b.is_ascii_digit()));
+        let clone = numbered.and_then(|(rest, _)| rest.rsplit_once('.'));
+        let original = clone.filter(|(_, kind)| CLONES.contains(kind)).map(|(rest, _)| rest);
+        match original.or(name.strip_suffix(".cold")).or(name.strip_suffix(".localalias")) {
+            Some(original) => name = original,
+            None => break,
         }
     }
-    clip(&fold_brackets(&short, *b"()", 1), width).into()
+    let Some((start, tagged)) = name.split_once("[abi:") else { return name.into() };
+    let rest = tagged.split("[abi:").map(|it| it.split_once(']').map_or(it, |(_, rest)| rest));
+    [start].into_iter().chain(rest).collect()
+}
+
+/// `f()` for `f() const &`.
+pub fn without_qualifiers(name: &str) -> &str {
+    let qualifiers = [" &&", " &", " volatile", " const"];
+    qualifiers.iter().fold(name, |name, qualifier| name.strip_suffix(qualifier).unwrap_or(name))
 }
 
 /// A function's name without its template arguments and parameters.
 pub fn bare(name: &str) -> String {
-    let short = fold_brackets(&fold_brackets(name, *b"<>", 1), *b"()", 1);
-    short.replace("<…>", "").replace("(…)::", "").replace("(…)", "")
+    let name = name.replace("(anonymous namespace)::", "");
+    let short = fold_brackets(&fold_brackets(&name, *b"<>", 1), *b"()", 1);
+    short.replace("<…>", "").replace("(…)", "")
 }
 
 /// Shortens a name for a narrow box: to its bare form, then by its outer scopes, then by its end.
@@ -95,7 +124,7 @@ fn within(chars: impl Iterator<Item = char>, mut room: usize) -> impl Iterator<I
 fn fold_brackets(name: &str, [open, close]: [u8; 2], limit: usize) -> String {
     let mut short = String::with_capacity(name.len());
     // Rust's `<T as Trait>::f` starts with a bracket that holds the name's best part.
-    let limit = limit + usize::from(name.as_bytes().first() == Some(&open));
+    let limit = limit + usize::from(open == b'<' && name.starts_with('<'));
     let (mut depth, mut kept_from) = (0, 0);
     for at in memchr::memchr2_iter(open, close, name.as_bytes()) {
         let (before, is_open) = (&name[..at], name.as_bytes()[at] == open);
@@ -138,6 +167,21 @@ mod tests {
             fit("<alloc::Vec<some::long::Type> as Drop>::drop", 32),
             "<alloc::Vec<…> as Drop>::drop"
         );
+    }
+
+    #[test]
+    fn gives_up_tags_and_qualifiers_before_the_name() {
+        let name = "shop::Cart<long>::total() const [clone .isra.0]";
+        assert_eq!(
+            [40, 30, 23].map(|width| fit(name, width)),
+            [
+                "shop::Cart<long>::total() const…",
+                "shop::Cart<long>::total()…",
+                "shop::Cart<…>::total()…"
+            ]
+        );
+        assert_eq!(fit("tcp_ack.constprop.0.isra.0", 12), "tcp_ack…");
+        assert_eq!(fit("name[abi:cxx11](int)", 12), "name(int)…");
     }
 
     #[test]

@@ -107,11 +107,15 @@ impl<'a> Binaries<'a> {
                 "the recording has no build id for it; record with --buildid-mmap".into()
             });
         }
-        let candidates: Vec<File> = self.store.candidates(path, build_id).collect();
-        let why = if candidates.is_empty() { "it is missing" } else { "its build id has changed" };
-        candidates
-            .into_iter()
-            .find_map(|found| self.load(found, path, build_id))
+        let named: Vec<File> =
+            self.store.in_place(path).chain(self.store.copies(path, build_id)).collect();
+        let why = if named.is_empty() { "it is missing" } else { "its build id has changed" };
+        let found = named.into_iter().find_map(|found| self.load(found, path, build_id));
+        found
+            .or_else(|| {
+                let renamed = self.store.renamed(build_id).next()?;
+                self.load(renamed, path, build_id)
+            })
             .ok_or_else(|| format!("{why}; give --symfs a folder that has build {build_id}"))
     }
 

@@ -31,7 +31,7 @@ use anyhow::Result;
 
 pub use self::attr::Attr;
 pub use self::container::is_perf_data;
-pub use self::store::{Store, is_same_build, parse as parse_elf};
+pub use self::store::{Store, has_code, is_same_build, parse as parse_elf};
 use crate::profile::{Detail, Profile};
 
 pub enum Input<'a> {

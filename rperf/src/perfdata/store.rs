@@ -1,6 +1,7 @@
 //! Finds a recorded file on this machine: at its path, under `--symfs`, or in perf's cache.
 
-use std::fs::File;
+use std::cell::OnceCell;
+use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -16,6 +17,8 @@ use crate::symbols::{
 pub struct Store {
     symfs: Option<PathBuf>,
     caches: Vec<PathBuf>,
+    /// The build id and name of each program that lies in `--symfs` itself.
+    builds: OnceCell<Vec<(String, PathBuf)>>,
     /// A time by which the recording had been written.
     written: SystemTime,
 }
@@ -29,7 +32,7 @@ impl Store {
             .map(PathBuf::from)
             .or_else(|| Some(Path::new(&std::env::var_os("HOME")?).join(".debug")));
         let caches = symfs.map(|folder| folder.join(".debug")).into_iter().chain(own).collect();
-        Ok(Self { symfs: symfs.map(Path::to_owned), caches, written })
+        Ok(Self { symfs: symfs.map(Path::to_owned), caches, builds: OnceCell::new(), written })
     }
 
     /// `--symfs`, if it is given, and this machine's root.
@@ -52,10 +55,25 @@ impl Store {
 
     /// The files that may have been at `path`, likeliest first.
     pub fn candidates(&self, path: &Path, build_id: &str) -> impl Iterator<Item = File> {
-        self.in_place(path).chain(self.copies(path, build_id))
+        self.in_place(path).chain(self.copies(path, build_id)).chain(self.renamed(build_id))
     }
 
-    /// Those of the candidates that are not in perf's cache.
+    /// The files of this build in `--symfs` itself, whatever their names. The folder is read only
+    /// when the first is asked for.
+    pub fn renamed(&self, build_id: &str) -> impl Iterator<Item = File> {
+        let list = || {
+            let entries = self.symfs.iter().flat_map(fs::read_dir).flatten().flatten();
+            let builds = entries.map(|it| PathBuf::from(it.file_name())).filter_map(|name| {
+                Some((parse(self.in_symfs(&name)?).filter(has_code)?.build_id.clone(), name))
+            });
+            builds.collect()
+        };
+        let builds = std::iter::once_with(move || self.builds.get_or_init(list)).flatten();
+        let wanted = builds.filter(move |(found, _)| is_same_build(build_id, found));
+        wanted.filter_map(|(_, name)| self.in_symfs(name))
+    }
+
+    /// The candidates that have the recorded name and are not in perf's cache.
     pub fn in_place(&self, path: &Path) -> impl Iterator<Item = File> {
         let in_roots = self.roots().into_iter().filter(|_| path.is_absolute());
         in_roots
@@ -63,7 +81,7 @@ impl Store {
             .chain(self.in_symfs(path.file_name().unwrap_or_default().as_ref()))
     }
 
-    /// Those that are.
+    /// The candidates in perf's cache.
     pub fn copies(&self, path: &Path, build_id: &str) -> impl Iterator<Item = File> {
         self.cached(build_id, if path.is_absolute() { "elf" } else { "vdso" })
     }
@@ -149,6 +167,12 @@ impl Store {
 
 pub fn parse(file: File) -> Option<Elf> {
     Elf::parse(Contents::new(file).ok()?)
+}
+
+/// A debug file has the same build id as the file that it was split from.
+pub fn has_code(elf: &Elf) -> bool {
+    let mut code = elf.sections.iter().filter(|section| section.is_code).peekable();
+    code.peek().is_none() || code.any(|section| section.kind != object::elf::SHT_NOBITS)
 }
 
 /// Old recordings pad a short build id with zeros, and all cut a long one to 20 bytes.

@@ -77,6 +77,11 @@ impl FileSymbols {
         self.tables().iter().flat_map(|table| table.starts_of(name)).collect()
     }
 
+    /// The names of functions in the symbol table that hold this text.
+    pub fn names_with(&self, text: &str) -> Vec<String> {
+        self.tables().iter().flat_map(|table| table.names_with(text)).collect()
+    }
+
     pub fn dwarf(&self) -> Option<&Arc<DwarfFile>> {
         let find = || {
             let debug =

@@ -94,6 +94,21 @@ impl SymbolTable {
         starts
     }
 
+    /// The names that hold this text, within bounds that a crafted table cannot stretch.
+    pub fn names_with(&self, text: &str) -> Vec<String> {
+        const SEARCHED_BYTES: usize = 1024;
+        const MOST: usize = 10_000;
+        let names = self.elf.contents.read(self.names.offset, self.names.size).unwrap_or_default();
+        let wanted = memchr::memmem::Finder::new(text);
+        let has_text = |entry: &&Entry| {
+            let rest = names.get(entry.name as usize..).unwrap_or_default();
+            let start = &rest[..rest.len().min(SEARCHED_BYTES)];
+            wanted.find(&start[..memchr::memchr(0, start).unwrap_or(start.len())]).is_some()
+        };
+        let found = self.entries.iter().filter(has_text);
+        found.filter_map(|entry| name_in(&self.elf, &self.names, entry.name)).take(MOST).collect()
+    }
+
     /// Every name with its address, lowest first.
     pub fn named_starts(&self) -> impl Iterator<Item = (String, u64)> {
         let name = |entry: &Entry| name_in(&self.elf, &self.names, entry.name).unwrap_or_default();

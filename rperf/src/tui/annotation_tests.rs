@@ -89,6 +89,17 @@ fn counts_change_under_a_cursor_that_stays() {
 }
 
 #[test]
+fn a_profile_of_whole_functions_gets_no_shares_invented() {
+    let mut whole = flat();
+    whole.layout.lacks_instructions = true;
+    for typed in ["a", "Fa"] {
+        let screen = screen_after(&whole, typed, (80, 20));
+        assert!(screen.ends_with("use `rperf record` or `top`\n"), "{screen}");
+    }
+    assert!(!screen_after_refresh(&flat(), "a", &whole, (80, 20)).contains("Instruction"));
+}
+
+#[test]
 fn no_size_of_terminal_is_too_small() {
     for typed in ["a", "ma↓↓↓t", "a?", "av", "a/x", "Fa", "a↑⏎"] {
         for size in [(0, 0), (1, 1), (5, 3), (20, 5), (40, 6), (300, 90)] {

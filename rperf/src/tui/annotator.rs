@@ -9,10 +9,13 @@ use super::pick;
 use crate::annotate::{Counts, Finder, Listing, Subject, Syntax};
 use crate::output::annotation::{Page, Style};
 use crate::profile::Profile;
-use crate::view::Options;
+use crate::view::{Options, keys};
 
 /// Source that is read this quickly is there at first sight. Later, it moves the lines about.
 const SOURCE_PATIENCE: Duration = Duration::from_millis(60);
+
+const ONLY_FUNCTIONS: &str =
+    "this profile keeps only functions; to annotate, use `rperf record` or `top`";
 
 pub struct Annotator {
     finder: Finder,
@@ -21,11 +24,13 @@ pub struct Annotator {
     views: Vec<CodeView>,
     /// The screen's first message.
     pub greeting: Option<String>,
+    /// The first table holds the functions that a typed name can mean.
+    pub offers_choice: bool,
 }
 
 impl Annotator {
     pub fn new(finder: Finder, style: Style) -> Self {
-        Self { finder, style, views: Vec::new(), greeting: None }
+        Self { finder, style, views: Vec::new(), greeting: None, offers_choice: false }
     }
 
     pub fn view(&self) -> Option<&CodeView> {
@@ -58,6 +63,10 @@ impl Annotator {
     }
 
     pub fn recount(&mut self, profile: &Profile, options: &Options, event: usize) {
+        // The timeline can bring such a profile while a function is open.
+        if profile.layout.lacks_instructions {
+            self.views.clear();
+        }
         let Some(view) = self.views.last_mut() else { return };
         view.counts = Counts::new(&view.listing, profile, options, event);
         if view.counts.has_strays || view.listing.syntax != self.finder.syntax {
@@ -89,8 +98,20 @@ impl App {
         }
     }
 
+    /// Whether the table still is the choice that `rperf annotate` opened with.
+    pub fn is_choosing(&self) -> bool {
+        self.annotator.offers_choice
+            && self.flame.is_none()
+            && self.outer.is_empty()
+            && self.options.filter.conditions.iter().any(|it| it.key == &keys::SYMBOL)
+    }
+
     /// Opens the function that the cursor of a table or of the flame graph is at.
     pub(super) fn annotate(&mut self, profile: &Profile) {
+        if profile.layout.lacks_instructions {
+            self.message = Some(ONLY_FUNCTIONS.to_owned());
+            return;
+        }
         match pick::selected(self, profile) {
             Some(picked) => {
                 self.message = picked.remark;

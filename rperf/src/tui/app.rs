@@ -235,6 +235,7 @@ impl App {
             Action::SortMenu => self.mode = Mode::SortMenu(0),
             Action::Help => self.mode = Mode::Help(0),
             Action::Details => self.mode = Mode::Details(0),
+            Action::Enter if self.is_choosing() => self.annotate(profile),
             Action::Enter => self.enter(profile),
             Action::Back => self.back(profile),
             Action::ZoomToFile => self.toggle_zoom(&keys::DSO, profile),

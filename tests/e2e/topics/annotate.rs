@@ -17,6 +17,10 @@ crate::tests! {
     a_part_of_a_name_finds_the_function_or_lists_the_matches,
     a_rebuilt_program_is_refused_until_symfs_has_the_old_one,
     without_a_build_id_a_file_must_be_unchanged_or_vouched_for,
+    a_rebuilt_program_fails_perf_data_too [Perf],
+    a_profile_of_whole_functions_is_refused,
+    the_first_word_is_a_path_where_it_names_one,
+    flags_that_select_nothing_say_so,
     two_builds_at_one_path_are_told_apart,
     a_stripped_function_is_bounded_by_its_unwind_data,
     the_vdso_has_its_instructions,
@@ -164,7 +168,68 @@ fn a_rebuilt_program_is_refused_until_symfs_has_the_old_one() {
     let symfs = replace_app(&scratch, "-Wl,--build-id");
     let remedy = ["no longer the build", "--symfs", before["build_id"].as_str().unwrap()];
     rperf(&format!("annotate walk {input}")).assert_refusal(1, &remedy);
+    let all = rperf(&format!("annotate {input} --percent-limit 0"));
+    assert!(all.status == Some(1) && all.stderr.contains("no longer the build"), "{all}");
     assert_eq!(annotate(&format!("{input} {symfs}")), before);
+    fs::rename(scratch.path("old/app"), scratch.path("old/moved")).unwrap();
+    assert_eq!(annotate(&format!("{input} {symfs}")), before);
+}
+
+fn a_rebuilt_program_fails_perf_data_too() {
+    let scratch = Scratch::new();
+    let (app, data) = (scratch.compile("inlined.c", "app", "-Wl,--build-id"), scratch.path("data"));
+    Process::run(&format!(
+        "{} record -N --buildid-mmap -e page-faults -c 1 -o {data} -- {app}",
+        peer_perf()
+    ));
+    let symfs = replace_app(&scratch, "-Wl,--build-id");
+    fs::rename(scratch.path("old/app"), scratch.path("old/moved")).unwrap();
+    for name in ["walk", ""] {
+        let lost = rperf(&format!("annotate {name} {data}"));
+        assert!(lost.status == Some(1) && lost.stderr.contains("no longer the build"), "{lost}");
+        assert_eq!(hottest(&annotate(&format!("{name} {data} {symfs}")))["samples"], 1000);
+    }
+}
+
+fn a_profile_of_whole_functions_is_refused() {
+    let scratch = Scratch::new();
+    let folder = scratch.path("history");
+    let agent = Agent::start(&format!("{FAULTS} --dir {folder}"));
+    agent.work("faults=100").finish().success();
+    agent.stop();
+    for others in [String::new(), record_walk(&scratch, "")] {
+        rperf(&format!("annotate touch_page {folder} {others}"))
+            .assert_refusal(1, &["only functions", "rperf record"]);
+    }
+}
+
+fn the_first_word_is_a_path_where_it_names_one() {
+    let scratch = Scratch::new();
+    let expected = annotate(&record_walk(&scratch, ""));
+    for copy in ["prof", "runs/1.pb.gz"] {
+        scratch.copy(scratch.path("profile.pb.gz"), copy);
+    }
+    // A program or a folder of sources may well be called as a function is.
+    scratch.copy(scratch.path("app"), "walk");
+    let lines = ["prof", "runs", "-s walk prof", "walk prof -d ./app --children --no-inline"];
+    for arguments in lines {
+        let mut line = command(&format!("{} annotate --json {arguments}", rperf_path()));
+        let output = Process::spawn(line.current_dir(scratch.path("."))).finish().success();
+        assert_eq!(serde_json::from_str::<Value>(&output.stdout).unwrap(), expected, "{arguments}");
+    }
+}
+
+fn flags_that_select_nothing_say_so() {
+    let scratch = Scratch::new();
+    let input = record_walk(&scratch, "");
+    let run = |arguments| rperf(&format!("annotate {input} {arguments}"));
+    run("-d app,nope").assert_refusal(2, &["no file 'nope'"]);
+    run("-k /nope").assert_refusal(1, &["-k /nope", "No such file"]);
+    run("--prefix /nope").assert_refusal(1, &["--prefix /nope"]);
+    run("-C 1023").assert_refusal(1, &["passes --cpu"]);
+    run("_fini -d app").assert_refusal(1, &["_fini in app has no samples"]);
+    let text = run("walk --percent-limit 100 --percent-type global-hits").success().stdout;
+    assert!(text.contains("no instruction reaches --percent-limit 100; the hottest has"), "{text}");
 }
 
 fn without_a_build_id_a_file_must_be_unchanged_or_vouched_for() {
@@ -225,6 +290,8 @@ fn named_core_types_get_a_table_each() {
     let tables = walk["tables"].as_array().unwrap().iter();
     let samples = tables.map(|table| format!("{} {}", table["core_type"], table["samples"]));
     assert_eq!(Vec::from_iter(samples), [r#""big" 0"#, r#""little" 1000"#]);
+    let text = rperf(&format!("annotate {input} --core-type big=0 --core-type little=1")).stdout;
+    assert!(lines_with(&text, "1000 samples")[0].contains("little"), "{text}");
 }
 
 fn source_is_shown_only_if_the_binarys_owner_may_read_it() {
@@ -312,6 +379,6 @@ fn the_command_opens_the_screen_at_the_function() {
     terminal.expect(&["Shared Object"], &["Instruction"]);
     let choice = Terminal::running(100, 50, "", &format!("annotate {input} shop"));
     choice.expect(&["2 functions match 'shop'"], &[]);
-    choice.press("Down a");
+    choice.press("Down Enter");
     choice.expect(&["volatile int round"], &[]);
 }

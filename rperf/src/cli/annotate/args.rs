@@ -1,17 +1,18 @@
 //! The flags of `rperf annotate`. Its letters are those of perf annotate.
 
 use std::io::{self, IsTerminal};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 
 use crate::annotate::{Finder, Syntax};
-use crate::cli::input_args::InputArgs;
+use crate::cli::input_args::{InputArgs, holds_profiles};
 use crate::cli::output_args::has_screen;
 use crate::cli::parse;
 use crate::machine::{CoreType, CpuSet};
 use crate::output::annotation::{PercentType, Style};
 use crate::profile::{Detail, Extras, Precision};
+use crate::symbols::open_regular;
 use crate::view::{CallGraph, Condition, Filter, Options, keys};
 
 #[derive(clap::Args)]
@@ -24,7 +25,7 @@ pub struct Args {
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// The same as SYMBOL
-    #[arg(short, long, value_name = "SYMBOL", conflicts_with = "name")]
+    #[arg(short, long, value_name = "SYMBOL")]
     symbol: Option<String>,
     /// The same as PATH
     #[arg(short, long = "input", value_name = "PATH")]
@@ -80,6 +81,12 @@ pub struct Args {
     /// With call stacks, leave out what each call took
     #[arg(long, help_heading = "View")]
     no_children: bool,
+    /// With call stacks, show what each call took (the default)
+    #[arg(long, overrides_with = "no_children", hide = true)]
+    children: bool,
+    /// Taken as in `report`, to no effect: inlined code is a part of the function that holds it
+    #[arg(long, alias = "no-inline", hide = true)]
+    inline: bool,
     /// Show no source lines
     #[arg(long, help_heading = "View")]
     no_source: bool,
@@ -118,6 +125,26 @@ pub struct Args {
 }
 
 impl Args {
+    /// Takes the first word for a PATH where it is one, as SYMBOL may be left out.
+    pub fn settle_first_word(&mut self) {
+        let is_path = |word: &mut String| {
+            let path = Path::new(word);
+            self.symbol.is_some()
+                || word == "-"
+                || ["/", "./", "../"].iter().any(|start| word.starts_with(start))
+                || self.inputs.is_empty()
+                    && (holds_profiles(path) || word.contains('.') && path.is_file())
+        };
+        self.paths.splice(..0, self.name.take_if(is_path).map(PathBuf::from));
+    }
+
+    /// Those that were given, of the flags that leave samples out.
+    pub fn filter_flags(&self) -> Vec<&'static str> {
+        let given = [!self.dsos.is_empty(), !self.comms.is_empty(), self.cpu.is_some()];
+        let flags = ["--dsos", "--comms", "--cpu"].into_iter().zip(given);
+        flags.filter_map(|(flag, is_given)| is_given.then_some(flag)).collect()
+    }
+
     pub fn symbol(&self) -> Option<&str> {
         self.name.as_deref().or(self.symbol.as_deref()).map(str::trim).filter(|it| !it.is_empty())
     }
@@ -175,6 +202,12 @@ impl Args {
     }
 
     pub fn finder(&self) -> Result<Finder> {
+        if let Some(path) = &self.vmlinux {
+            open_regular(path).with_context(|| format!("cannot read -k {}", path.display()))?;
+        }
+        if let Some(prefix) = &self.prefix {
+            ensure!(prefix.is_dir(), "--prefix {} is not a folder", prefix.display());
+        }
         let mut finder = self.input.finder()?;
         (finder.vmlinux, finder.syntax) = (self.vmlinux.clone(), self.disassembler_style);
         (finder.sources.prefix, finder.sources.strip) = (self.prefix.clone(), self.prefix_strip);

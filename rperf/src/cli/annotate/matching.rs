@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 
 use indexmap::IndexMap;
 
+use super::spelling::{Typed, paths, plain, scoped};
 use crate::annotate::{File, Subject, hosts};
 use crate::error::nearest;
-use crate::output::names::bare;
 use crate::profile::{CUT, Count, Function, Id, Location, Name, Profile, Sample, UNKNOWN, Unit};
 use crate::view::Filter;
 
@@ -19,53 +19,15 @@ pub struct Match {
     pub inlined: Option<(String, u64)>,
 }
 
-/// How well a name fits, best first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Fit {
-    Whole,
-    WithoutSignature,
-    WithoutScopes,
-    WholeInAnyCase,
-    Part,
+pub struct Named {
+    /// Those that fit best, hottest first. An inlined function stands for those that hold it.
+    pub matches: Vec<Match>,
+    /// The hottest of those that fit less well, if it outweighs each of them.
+    pub hotter: Option<Match>,
 }
 
-/// `f` for `f<int>(char) const`.
-fn plain(name: &str) -> String {
-    let mut name = bare(name);
-    for qualifier in [" &&", " &", " volatile", " const"] {
-        name.truncate(name.strip_suffix(qualifier).unwrap_or(&name).len());
-    }
-    name
-}
-
-/// What follows each `::`, after the whole.
-fn scoped(name: &str) -> impl Iterator<Item = &str> {
-    std::iter::successors(Some(name), |name| Some(name.split_once("::")?.1))
-}
-
-fn fit(name: &Name, typed: &str, lowercase: &str) -> Option<Fit> {
-    let shown = name.demangled();
-    if shown == typed || name.raw() == typed {
-        return Some(Fit::Whole);
-    }
-    let has_text = |name: &str| name.to_lowercase().contains(lowercase);
-    // Template arguments can part what is typed as one, as in `vector::push_back`.
-    if !has_text(shown) && !typed.contains("::") {
-        return has_text(name.raw()).then_some(Fit::Part);
-    }
-    let plain = plain(shown);
-    if plain == typed
-        || shown.strip_prefix(typed).is_some_and(|it| it.starts_with('(') && !it.ends_with(']'))
-    {
-        Some(Fit::WithoutSignature)
-    } else if scoped(&plain).any(|name| name == typed) {
-        Some(Fit::WithoutScopes)
-    } else if scoped(&plain).chain([shown]).any(|name| name.to_lowercase() == lowercase) {
-        Some(Fit::WholeInAnyCase)
-    } else {
-        (has_text(shown) || has_text(&plain)).then_some(Fit::Part)
-    }
-}
+/// A function with a smaller share is not worth pointing out.
+const NOTABLE_PERCENT: f64 = 1.0;
 
 /// The sampled functions among which a name is looked for.
 pub struct Candidates<'a> {
@@ -78,8 +40,8 @@ pub struct Candidates<'a> {
 }
 
 impl<'a> Candidates<'a> {
-    /// `files` are names, paths or the starts of build ids. Without any, all files count.
-    pub fn new(profile: &'a Profile, filter: &'a Filter, files: &[&str]) -> Self {
+    /// `is_wanted` has an entry for each of the profile's files.
+    pub fn new(profile: &'a Profile, filter: &'a Filter, is_wanted: &[bool]) -> Self {
         let event = profile.samples().map(|(sample, _)| profile.origins[sample.origin].event).min();
         let mut counts = vec![(Count::default(), 0u64); profile.functions.len()];
         let (mut passes, mut whole) = (filter.on(profile), Count::default());
@@ -105,15 +67,6 @@ impl<'a> Candidates<'a> {
                 callers = profile.frames[frame].callers;
             }
         }
-        let is_wanted = |(dso, _)| {
-            let File { name, path, build_id, .. } = File::of(profile, dso);
-            let is_named = |typed: &&str| {
-                [&name, &path].iter().any(|it| it == typed)
-                    || typed.len() >= 4 && build_id.starts_with(typed)
-            };
-            files.is_empty() || files.iter().any(is_named)
-        };
-        let is_wanted: Vec<bool> = profile.dsos.iter().map(is_wanted).collect();
         let cut = profile.names.find(CUT);
         let functions =
             profile.functions.iter().zip(counts).filter_map(|((id, it), (own, seen))| {
@@ -156,36 +109,60 @@ impl<'a> Candidates<'a> {
         matches
     }
 
-    /// Those with a name and at least this share, and in any case the hottest.
-    pub fn hottest(&self, percent: f64) -> Vec<Match> {
-        let is_real = |id| !self.is_inlined(id) && self.name(id).raw() != UNKNOWN;
+    /// The programs and libraries, hottest first, and whether any of their functions has a name.
+    pub fn files(&self) -> Vec<(File, bool)> {
+        let mut files = IndexMap::<_, bool>::new();
+        for &(id, ..) in &self.functions {
+            *files.entry(self.profile.functions[id].dso).or_default() |=
+                self.name(id).raw() != UNKNOWN;
+        }
+        let files = files.into_iter().map(|(dso, is)| (File::of(self.profile, dso), is));
+        files.filter(|(file, _)| !file.is_kernel).collect()
+    }
+
+    /// Those with at least this share, and in any case the hottest. Code without a name counts
+    /// only if its file is lost, which is then why it has none.
+    pub fn hottest(&self, percent: f64, is_lost: impl Fn(&File) -> bool) -> Vec<Match> {
+        let file = |id: Id<Function>| File::of(self.profile, self.profile.functions[id].dso);
+        let is_real =
+            |id| !self.is_inlined(id) && (self.name(id).raw() != UNKNOWN || is_lost(&file(id)));
         let named = self.functions.iter().filter(|(id, ..)| is_real(*id)).enumerate();
         let is_large = |own: Count| 100.0 * own.period as f64 >= percent * self.whole as f64;
         let large = named.take_while(|(rank, (_, own, _))| *rank == 0 || is_large(*own));
         self.grouped(large.map(|(_, &(id, own, _))| (id, own)))
     }
 
-    /// Those that fit best, hottest first. An inlined function stands for those that hold it.
-    pub fn named(&self, typed: &str) -> Vec<Match> {
-        let lowercase = typed.to_lowercase();
+    pub fn named(&self, typed: &str) -> Named {
+        let wanted = Typed::new(typed);
         let fits = self.functions.iter().filter_map(|&(id, own, _)| {
-            Some(((fit(self.name(id), typed, &lowercase)?, self.is_inlined(id)), id, own))
+            Some(((wanted.fit(self.name(id))?, self.is_inlined(id)), (id, own)))
         });
-        let mut fits: Vec<_> = fits.collect();
-        let Some(best) = fits.iter().map(|(fit, ..)| *fit).min() else { return Vec::new() };
-        fits.retain(|(fit, ..)| *fit == best);
-        if !best.1 {
-            return self.grouped(fits.into_iter().map(|(_, id, own)| (id, own)));
-        }
+        let fits: Vec<_> = fits.collect();
+        let best = fits.iter().map(|(fit, _)| *fit).min();
+        let fitting = |is_best| {
+            fits.iter().filter(move |(fit, _)| (Some(*fit) == best) == is_best).map(|(_, it)| *it)
+        };
+        let matches = match best {
+            Some((_, true)) => self.holders(typed, fitting(true).map(|(id, _)| id).collect()),
+            _ => self.grouped(fitting(true)),
+        };
+        let hotter = self.grouped(fitting(false)).into_iter().next().filter(|other| {
+            let is_hotter = |it: &Match| other.share > it.share && other.subject != it.subject;
+            other.share >= NOTABLE_PERCENT && matches.iter().all(is_hotter)
+        });
+        Named { matches, hotter }
+    }
+
+    /// The functions into which these are inlined.
+    fn holders(&self, typed: &str, wanted: foldhash::HashSet<Id<Function>>) -> Vec<Match> {
         let (profile, mut passes) = (self.profile, self.filter.on(self.profile));
-        let wanted: foldhash::HashSet<_> = fits.iter().map(|(_, id, _)| *id).collect();
         let holders = hosts(profile, Unit::Samples, |sample: Sample, stack| {
             let is_wanted = |&at: &Id<Location>| wanted.contains(&profile.locations[at].function);
             stack.iter().position(is_wanted).filter(|_| passes(sample))
         });
         let mut matches = self.grouped(holders.iter().map(|host| (host.function, host.count)));
-        let inlined =
-            if fits.len() == 1 { plain(self.name(fits[0].1).demangled()) } else { typed.into() };
+        let only = wanted.iter().next().filter(|_| wanted.len() == 1);
+        let inlined = only.map_or(typed.into(), |&id| plain(self.name(id).demangled()));
         if let Some((first, host)) = matches.first_mut().zip(holders.first()) {
             first.inlined = Some((inlined, host.offset));
         }
@@ -195,8 +172,11 @@ impl<'a> Candidates<'a> {
     pub fn suggestion(&self, typed: &str) -> Option<String> {
         /// Comparing names takes time, and the one that is meant is seldom cold.
         const HOTTEST: usize = 5000;
-        let names =
-            self.functions.iter().take(HOTTEST).map(|(id, ..)| plain(self.name(*id).demangled()));
+        let names = self
+            .functions
+            .iter()
+            .take(HOTTEST)
+            .flat_map(|(id, ..)| paths(self.name(*id).demangled()));
         let names: Vec<String> = names.filter(|name| name.len() < 200).collect();
         nearest(typed, names.iter().flat_map(|name| scoped(name))).map(str::to_owned)
     }
@@ -226,7 +206,10 @@ mod tests {
     }
 
     fn found(typed: &str, files: &[&str]) -> Vec<String> {
-        let matches = Candidates::new(&shop(), &Filter::default(), files).named(typed);
+        let profile = shop();
+        let names = profile.dsos.iter().map(|(_, dso)| profile.names[dso.name].raw());
+        let files = Vec::from_iter(names.map(|name| files.is_empty() || files.contains(&name)));
+        let matches = Candidates::new(&profile, &Filter::default(), &files).named(typed).matches;
         let shown = |it: &Match| {
             format!("{} {} {}", it.own.period, it.subject.file.name, it.subject.title())
         };
@@ -257,11 +240,34 @@ mod tests {
     }
 
     #[test]
+    fn a_hotter_function_is_listed_or_pointed_out() {
+        let (mut profile, filter) = (empty(&["cycles"], &["cpu"]), Filter::default());
+        for (function, period) in [
+            ("_ZN3big3runEli.constprop.0", 60),
+            ("_ZN4tiny3runEl", 2),
+            ("memset", 1),
+            ("__memset_avx2", 30),
+        ] {
+            add(&mut profile, (0, 0), &format!("app;app!{function}"), period, period);
+        }
+        let candidates = Candidates::new(&profile, &filter, &vec![true; profile.dsos.len()]);
+        let periods = |typed| {
+            let Named { matches, hotter } = candidates.named(typed);
+            (Vec::from_iter(matches.iter().map(|it| it.own.period)), hotter.map(|it| it.own.period))
+        };
+        assert_eq!(periods("run"), (vec![60, 2], None));
+        assert_eq!(periods("memset"), (vec![1], Some(30)));
+    }
+
+    #[test]
     fn a_misspelt_name_gets_the_nearest() {
         let (profile, filter) = (shop(), Filter::default());
-        let candidates = Candidates::new(&profile, &filter, &[]);
+        let candidates = Candidates::new(&profile, &filter, &vec![true; profile.dsos.len()]);
         assert_eq!(candidates.suggestion("cheksum").unwrap(), "checksum");
         assert_eq!(candidates.suggestion("zzzz"), None);
-        assert_eq!([100.0, 14.0].map(|percent| candidates.hottest(percent).len()), [1, 3]);
+        assert_eq!(
+            [100.0, 14.0].map(|percent| candidates.hottest(percent, |_| false).len()),
+            [1, 3]
+        );
     }
 }

@@ -172,18 +172,27 @@ impl Page<'_> {
 
     /// For each table, the function's samples and their share of all.
     pub fn summaries(&self) -> impl Iterator<Item = String> {
-        self.slices().into_iter().map(|Slice { name, core_types, .. }| {
+        self.slices().into_iter().map(|Slice { name, core_type, core_types }| {
             let (total, all) = (on(&self.counts.function, &core_types), self.all_on(&core_types));
             let share = |count: Count| 100.0 * count.period as f64 / all.period.max(1) as f64;
             let (samples, own) = (units::count(total.own.samples), share(total.own));
             let callees =
                 self.has_callees().then(|| format!(", {:.2}% with callees", share(total.children)));
+            let place = core_type.map(|it| &self.profile.layout.core_types[it].name);
+            let place = place.filter(|place| !name.starts_with(&format!("{place}/")));
+            let event = place.map_or(name.clone(), |place| format!("{name} on {place}"));
+            let plural = if total.own.samples == 1 { "" } else { "s" };
             format!(
-                "{samples} samples, {own:.2}% of {}{}",
-                printable(&name),
+                "{samples} sample{plural}, {own:.2}% of {}{}",
+                printable(&event),
                 callees.unwrap_or_default()
             )
         })
+    }
+
+    /// Which of several functions that read alike holds the instruction.
+    pub fn instance(&self, index: usize) -> Option<String> {
+        self.listing.instance(index).map(|(number, count)| format!("instance {number} of {count}"))
     }
 
     pub fn address_header(&self) -> &'static str {

@@ -36,14 +36,20 @@ pub fn write(out: &mut impl Write, page: Page, limit: f64, with_lines: bool) -> 
     writeln!(out, "#{headers} {address:>0$}{title}", digits + 1)?;
     let margin = columns.iter().map(|column| column.width + 2).sum::<usize>() + 2;
     let bytes_width = listing.instructions.iter().map(|it| 3 * it.bytes.len()).max().unwrap_or(0);
-    let mut last_source = None;
+    let (mut last_source, mut last_instance, mut is_empty) = (None, None, true);
     for (index, instruction) in listing.instructions.iter().enumerate() {
         if limit > 0.0 && page.heat(&columns, index) < limit {
             continue;
         }
-        if limit == 0.0 && listing.starts_part(index) {
+        is_empty = false;
+        let instance = page.instance(index);
+        if let Some(instance) = instance.as_ref().filter(|_| instance != last_instance) {
+            writeln!(out, "{}# {instance}", if last_instance.is_some() { "\n" } else { "" })?;
+            last_source = None;
+        } else if limit == 0.0 && listing.starts_part(index) {
             writeln!(out, "{:margin$}{:>digits$}", "", "...")?;
         }
+        last_instance = instance;
         let source = page.source(index);
         if let Some(words) = source.as_ref().filter(|_| source != last_source) {
             let words: Vec<&str> =
@@ -66,6 +72,14 @@ pub fn write(out: &mut impl Write, page: Page, limit: f64, with_lines: bool) -> 
             page.reference(index, NAME_WIDTH),
         );
         writeln!(out, "{}", line.trim_end())?;
+    }
+    if is_empty && limit > 0.0 {
+        let heats = page.counts.instructions.keys().map(|&index| page.heat(&columns, index));
+        let most = heats.fold(0.0, f64::max);
+        writeln!(
+            out,
+            "# no instruction reaches --percent-limit {limit}; the hottest has {most:.2}%"
+        )?;
     }
     writeln!(out)
 }

@@ -196,7 +196,8 @@ impl<'a> Sheet<'a> {
             _ => Line::from(vec![margin.clone().into(), self.gutter(index, true)]),
         };
         let mut lines = Vec::new();
-        lines.extend(page.listing.starts_part(index).then(|| above() + Span::raw("⋯")));
+        let parting = || format!("⋯ {}", page.instance(index).unwrap_or_default());
+        lines.extend(page.listing.starts_part(index).then(|| above() + Span::raw(parting())));
         if self.has_source_above(index) {
             let mut line = above();
             line.extend(self.source(index));

@@ -41,7 +41,11 @@ pub fn render(frame: &mut Frame, area: Rect, app: &App, profile: &Profile) {
             .filter_map(|binding| Some((binding, binding.hint.filter(|hint| applies(hint))?)))
         {
             let expands = app.flame.is_none() && app.options.shown_call_graph(profile).is_some();
-            let hint = if hint == "zoom" && expands { "expand" } else { hint };
+            let hint = match hint {
+                "zoom" if app.is_choosing() => "choose",
+                "zoom" if expands => "expand",
+                _ => hint,
+            };
             let key = binding.label.split(' ').next().unwrap_or_default();
             let hint = Line::from(vec![
                 Span::styled(format!(" {key}"), theme::accent()),
