@@ -36,7 +36,7 @@ pub fn run(shell: &Shell, rperf: &Path) -> Result<Report> {
     // rperf itself is a large Rust program, once it is built with all its DWARF.
     cmd!(shell, "cargo build --release --locked -p rperf --target-dir {folder}")
         .env("CARGO_PROFILE_RELEASE_DEBUG", "full")
-        .env("CARGO_PROFILE_RELEASE_STRIP", "none")
+        .envs([("CARGO_PROFILE_RELEASE_LTO", "off"), ("CARGO_PROFILE_RELEASE_CODEGEN_UNITS", "16")])
         .run()?;
     let with_dwarf = folder.join("release/rperf");
     let work = ["annotate", "--percent-limit=0.05", "--stdio", "-i"];
