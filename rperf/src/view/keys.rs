@@ -270,11 +270,11 @@ pub static ALL: &[Key] = &[
     &CPU,
     &CORE_TYPE,
     &CGROUP,
+    &SYSTEMD_UNIT,
+    &CONTAINER,
     &DSO,
     &SYMBOL,
     &SOURCE_LINE,
-    &SYSTEMD_UNIT,
-    &CONTAINER,
 ];
 
 /// The keys that a live table starts with.
