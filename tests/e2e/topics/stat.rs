@@ -69,10 +69,12 @@ fn a_migrating_task_has_its_true_total() {
     let (staying, moving) = (stat(flags, &steps(one_cpu)), stat(flags, &steps(two_cpu)));
     let truth = count(&staying, "instructions");
     assert!(truth > 400.0 * 100_000.0, "{staying}");
-    assert_near(count(&moving, "instructions"), truth, truth / 1000.0, &moving);
+    // Under QEMU, runs differ by up to 0.1%. Scaling, or missing a core type, is off by 25% or more.
+    let slack = truth / 200.0;
+    assert_near(count(&moving, "instructions"), truth, slack, &moving);
     let split = stat("-e instructions:u", &steps(two_cpu));
     let [first, second] = [one, two].map(|pmu| count(&split, &format!("{pmu}/instructions/")));
-    assert_near(first + second, truth, truth / 1000.0, &split);
+    assert_near(first + second, truth, slack, &split);
     assert_near(second / first, 3.0, 0.1, &split);
     assert!(split.stderr.lines().all(|line| line.contains(",100.00,")), "{split}");
 }
