@@ -105,3 +105,13 @@ pub fn copy_own_memory(range: std::ops::Range<u64>) -> std::io::Result<Vec<u8>> 
         _ => Ok(bytes),
     }
 }
+
+/// Has the allocator keep large blocks that are freed, for a caller that soon needs as much again.
+pub fn keep_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: these calls only set numbers, under the allocator's lock.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 256 << 20);
+    }
+}

@@ -11,6 +11,7 @@ use super::timeline::Timeline;
 use super::zoom::Outer;
 use crate::output::flame_graph;
 use crate::profile::{Profile, Unit};
+use crate::sys::process;
 use crate::view::{self, Filter, Key, Options, Order, Table, keys};
 
 const NO_STACKS: &str = "these samples have no call stacks; sample with -g to see callers";
@@ -95,14 +96,17 @@ impl App {
     }
 
     fn rebuild_tables(&mut self, profile: &Profile) {
+        const LARGE_TABLE: usize = 16 * 1024;
+        // The new rows take the memory of the old. Faulting it in anew would be a third of the work.
+        if profile.functions.len() > LARGE_TABLE {
+            process::keep_freed_memory();
+        }
+        let places: Vec<_> = self.panes.drain(..).map(|old| (old.cursor, old.top)).collect();
         let tables = view::tables(profile, &self.options)
             .into_iter()
             .filter(|table| table.event == self.event);
-        let old = std::mem::replace(&mut self.panes, tables.map(Pane::new).collect());
-        self.panes
-            .iter_mut()
-            .zip(old)
-            .for_each(|(pane, old)| (pane.cursor, pane.top) = (old.cursor, old.top));
+        self.panes.extend(tables.map(Pane::new));
+        self.panes.iter_mut().zip(places).for_each(|(pane, place)| (pane.cursor, pane.top) = place);
         if self.options.unit == Unit::Branches {
             self.mispredicted =
                 super::draw::branches::mispredicted_tables(profile, &self.options, self.event);

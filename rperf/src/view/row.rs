@@ -42,7 +42,7 @@ impl Part {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Row {
     pub codes: Codes,
     /// One of the row's samples, from which its values are read.
@@ -51,6 +51,14 @@ pub struct Row {
     pub children: Count,
     /// One for each core type of the profile.
     pub parts: SmallVec<[Part; 1]>,
+}
+
+// A derived clone copies a `SmallVec` an item at a time, which shows in a large table.
+impl Clone for Row {
+    fn clone(&self) -> Self {
+        let (codes, parts) = (SmallVec::from_slice(&self.codes), SmallVec::from_slice(&self.parts));
+        Self { codes, parts, ..*self }
+    }
 }
 
 impl Row {
