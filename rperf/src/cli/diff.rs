@@ -1,7 +1,6 @@
 //! `rperf diff`: what takes more or less than before.
 
-use std::fs::File;
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -85,11 +84,7 @@ fn window(text: &str) -> Result<Window> {
 }
 
 fn is_perf_data(path: &Path) -> bool {
-    let mut start = [0; 8];
-    // Reading a pipe would use it up.
-    path.is_file()
-        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-        && perfdata::is_perf_data(&start)
+    input_args::first_bytes(path).is_ok_and(|start| perfdata::is_perf_data(&start))
 }
 
 /// Whether this is one of the agent's files, or a folder of them.

@@ -157,11 +157,17 @@ impl Sum {
     }
 }
 
+/// Only of a regular file: reading a pipe would use it up.
+pub fn first_bytes(path: &Path) -> io::Result<Vec<u8>> {
+    let mut start = Vec::new();
+    open_regular(path)?.take(MAGIC_BYTES).read_to_end(&mut start)?;
+    Ok(start)
+}
+
 /// Whether it is a file that starts like a profile, or a folder that has some.
 pub fn holds_profiles(path: &Path) -> bool {
-    let mut start = Vec::new();
-    match open_regular(path).and_then(|file| file.take(MAGIC_BYTES).read_to_end(&mut start)) {
-        Ok(_) => perfdata::is_perf_data(&start) || pprof::looks_like_pprof(&start),
+    match first_bytes(path) {
+        Ok(start) => perfdata::is_perf_data(&start) || pprof::looks_like_pprof(&start),
         Err(_) => profiles_in(path).is_ok(),
     }
 }
