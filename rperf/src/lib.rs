@@ -2,6 +2,7 @@
 
 pub mod agent;
 pub mod annotate;
+pub mod binaries;
 pub mod cli;
 pub mod collect;
 pub mod error;
@@ -10,9 +11,11 @@ pub mod machine;
 pub mod normalise;
 pub mod output;
 pub mod perfdata;
+pub mod pipeline;
 pub mod pprof;
 pub mod profile;
 pub mod stat;
+pub mod symbolize;
 pub mod symbols;
 pub mod sys;
 pub mod tui;

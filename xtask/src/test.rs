@@ -10,6 +10,8 @@ const PACKAGES: &[&str] = &[
     "binutils",
     "chromium",
     "curl",
+    "debuginfod",
+    "dwz",
     "g++",
     "gcc",
     "golang-go",

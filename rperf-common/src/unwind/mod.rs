@@ -2,10 +2,12 @@
 //! finish, and on recorded ones; they differ in where rules and stack words come from.
 
 pub mod cache;
+mod cut;
 mod rule;
 mod scratch;
 mod walk;
 
+pub use self::cut::Cut;
 pub use self::rule::{Base, Row, Rule};
 pub use self::scratch::Scratch;
 pub use self::walk::{Registers, Step, Target};

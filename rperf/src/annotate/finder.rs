@@ -6,8 +6,8 @@ use std::rc::Rc;
 use std::time::SystemTime;
 
 use super::{File, Gap, SourcePaths, Syntax};
-use crate::collect::own_vdso;
-use crate::perfdata::{Store, has_code, is_same_build, parse_elf};
+use crate::binaries::own_vdso;
+use crate::binaries::{Store, has_code, is_same_build, parse_elf};
 use crate::profile::{Name, Profile};
 use crate::symbols::{Elf, FileSymbols, is_stamp, open_regular, stamp_of_contents};
 
@@ -96,10 +96,10 @@ impl Finder {
         let (path, build_id) = (Path::new(&file.path), file.build_id.as_str());
         let is_wanted = |elf: &Elf| is_same_build(build_id, &elf.build_id);
         let own = (file.path == "[vdso]").then(own_vdso).flatten();
-        if let Some(vdso) = own.as_ref().and_then(|code| code.file())
+        if let Some(vdso) = own
             && is_wanted(vdso.elf())
         {
-            return Ok(Found::new(Rc::clone(vdso)));
+            return Ok(Found::new(vdso));
         }
         let in_place = self.store.in_place(path).map(|found| (found, false));
         let copies = self.store.copies(path, build_id).map(|found| (found, true));

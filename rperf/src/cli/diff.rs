@@ -17,7 +17,7 @@ use crate::output::text::Style;
 use crate::profile::{Precision, Unit};
 use crate::view::diff::{Diff, DiffTable, Listing};
 use crate::view::{Options, keys};
-use crate::{perfdata, usage};
+use crate::{pipeline, usage};
 
 #[derive(clap::Args)]
 // perf diff's letters.
@@ -84,7 +84,7 @@ fn window(text: &str) -> Result<Window> {
 }
 
 fn is_perf_data(path: &Path) -> bool {
-    input_args::first_bytes(path).is_ok_and(|start| perfdata::is_perf_data(&start))
+    input_args::first_bytes(path).is_ok_and(|start| pipeline::is_perf_data(&start))
 }
 
 /// Whether this is one of the agent's files, or a folder of them.

@@ -7,19 +7,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::record::DEFAULT_FILE;
+use super::symbol_args::SymbolArgs;
 use super::warn;
-use crate::annotate::Finder;
 use crate::history::{self, Activity, Moment, Span, Window};
-use crate::normalise::Resolver;
 use crate::profile::{Detail, Profile};
 use crate::symbols::open_regular;
-use crate::{perfdata, pprof};
+use crate::{pipeline, pprof};
 
 const STANDARD_INPUT: &str = "-";
 /// Enough to tell the kinds of file apart.
@@ -34,9 +33,8 @@ const MAX_THREADS: usize = 8;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Input")]
 pub struct InputArgs {
-    /// Look for the recorded programs and their symbols below this folder
-    #[arg(long, value_name = "DIR")]
-    symfs: Option<PathBuf>,
+    #[command(flatten)]
+    pub symbols: SymbolArgs,
     /// Only profiles that end after this time, such as 10m (ago), 03:12 or '2026-05-01 03:12'
     #[arg(long, value_name = "TIME", value_parser = history::parse_time, allow_hyphen_values = true)]
     since: Option<Moment>,
@@ -72,16 +70,6 @@ fn name(path: &Path) -> String {
 }
 
 impl InputArgs {
-    /// Finds the profile's files on this machine, so that source lines can be looked up.
-    pub fn offer_dwarf(&self, profile: &mut Profile) -> Result<()> {
-        perfdata::Store::new(self.symfs.as_deref(), SystemTime::now())?.offer_dwarf(profile);
-        Ok(())
-    }
-
-    pub fn finder(&self) -> Result<Finder> {
-        Finder::new(self.symfs.as_deref())
-    }
-
     pub fn window(&self) -> Result<Window> {
         Window::between(self.since, self.until)
     }
@@ -93,9 +81,7 @@ impl InputArgs {
         detail: Detail,
         window: Window,
     ) -> Result<(Profile, Vec<Activity>)> {
-        if let Some(symfs) = &self.symfs {
-            ensure!(symfs.is_dir(), "--symfs {} is not a folder", symfs.display());
-        }
+        self.symbols.check()?;
         let mut files = Vec::new();
         for path in paths {
             match path.is_dir() {
@@ -123,7 +109,7 @@ impl InputArgs {
             }
             anyhow::Ok(sum)
         })?;
-        let profile = sum.profile.with_context(|| {
+        let mut profile = sum.profile.with_context(|| {
             if window == Window::default() {
                 return format!("no profile in {} can be read", describe(paths));
             }
@@ -134,6 +120,7 @@ impl InputArgs {
             });
             format!("{} has no profile between {since} and {until}; {remedy}", describe(paths))
         })?;
+        self.symbols.complete_sum(&mut profile, detail)?;
         Ok((profile, sum.activities))
     }
 }
@@ -167,7 +154,7 @@ pub fn first_bytes(path: &Path) -> io::Result<Vec<u8>> {
 /// Whether it is a file that starts like a profile, or a folder that has some.
 pub fn holds_profiles(path: &Path) -> bool {
     match first_bytes(path) {
-        Ok(start) => perfdata::is_perf_data(&start) || pprof::looks_like_pprof(&start),
+        Ok(start) => pipeline::is_perf_data(&start) || pprof::looks_like_pprof(&start),
         Err(_) => profiles_in(path).is_ok(),
     }
 }
@@ -264,15 +251,7 @@ impl<'a> Reader<'a> {
         let mut profile = self.read_samples(path, done)?;
         // The files of the first release's agent do not say so themselves.
         profile.layout.lacks_instructions |= Span::of_file(path).is_some();
-        if self.detail.lines && profile.sources.files.is_empty() {
-            self.args.offer_dwarf(&mut profile)?;
-        }
-        if self.detail.lines && profile.layout.lacks_instructions {
-            profile.note("this profile keeps whole functions, so it has no source lines");
-        }
-        Resolver::new(self.detail).finish(&mut profile);
-        profile.sources.files.clear();
-        profile.binaries.files.clear();
+        self.args.symbols.complete_file(&mut profile, self.detail)?;
         Ok(profile)
     }
 
@@ -287,22 +266,22 @@ impl<'a> Reader<'a> {
         let mut start = Vec::new();
         (&file).take(MAGIC_BYTES).read_to_end(&mut start)?;
         ensure!(!start.is_empty(), "it is empty");
-        if perfdata::is_perf_data(&start) {
+        if pipeline::is_perf_data(&start) {
             let (progress, warn) =
                 (|bytes| self.progress(done + bytes), |message: &str| self.warn(message));
-            let request = perfdata::Request {
+            let request = pipeline::Request {
                 detail: self.detail,
-                symfs: self.args.symfs.as_deref(),
+                symfs: self.args.symbols.symfs(),
                 progress: &progress,
                 warn: &warn,
             };
             let mut stream = start.as_slice().chain(&file);
             let input = if file.metadata()?.is_file() {
-                perfdata::Input::File(&file)
+                pipeline::Input::File(&file)
             } else {
-                perfdata::Input::Stream(&mut stream)
+                pipeline::Input::Stream(&mut stream)
             };
-            return perfdata::read(input, &request);
+            return pipeline::read_perf_data(input, &request);
         }
         ensure!(pprof::looks_like_pprof(&start), "it is neither a pprof profile nor perf.data");
         const TOO_LARGE: &str = "it is over 1 GiB, the limit for a pprof profile";

@@ -14,6 +14,7 @@ mod sampling_args;
 mod self_test;
 mod signals;
 mod stat;
+mod symbol_args;
 mod target_args;
 mod top;
 mod view_args;
@@ -104,7 +105,7 @@ fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     // The runtime's own descriptors count against the limit too.
     crate::sys::process::raise_limits();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    runtime.map_err(|error| crate::collect::explain::io("start", error))?.block_on(work)
+    runtime.map_err(|error| crate::sys::explain::io("start", error))?.block_on(work)
 }
 
 fn this_machine() -> Result<Machine> {

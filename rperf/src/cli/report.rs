@@ -101,7 +101,7 @@ pub fn run(mut args: Args) -> Result<u8> {
     warn_if_nothing_to_merge(&options, &profile);
     args.output.write_files(&profile, &options)?;
     if args.output.is_interactive() {
-        let annotator = Annotator::new(args.input.finder()?, Style::default());
+        let annotator = Annotator::new(args.input.symbols.finder()?, Style::default());
         let loaded = Loaded { profile, activities, paths, detail };
         browse(args.input, loaded, options, annotator)?;
     } else {
@@ -126,12 +126,12 @@ pub fn browse(
     annotator: Annotator,
 ) -> Result<()> {
     let Loaded { mut profile, activities, paths, detail } = loaded;
-    input.offer_dwarf(&mut profile)?;
+    input.symbols.offer_dwarf(&mut profile)?;
     let (subject, whole) = (input_args::describe(&paths), input.window()?);
     let load = move |window: Window| {
         let window = if window == Window::default() { whole } else { window };
         let (mut profile, _) = input.load_window(&paths, detail, window)?;
-        input.offer_dwarf(&mut profile).map(|()| profile)
+        input.symbols.offer_dwarf(&mut profile).map(|()| profile)
     };
     let timeline = tui::Timeline::new(activities, &profile, Box::new(load));
     super::block_on(async {

@@ -195,15 +195,7 @@ fn is_unchanged(metadata: &Metadata, way: Way, mapped: &MappedFile) -> bool {
         || (way == Way::Mapped && !is_written)
 }
 
-/// The kernel gives every 64-bit process the same vDSO.
-pub fn own_vdso() -> Option<Rc<Code>> {
-    let own = std::fs::read("/proc/self/maps").ok()?;
-    let mapping =
-        procfs::parse_mappings(&own, 0).find(|mapping| mapping.file.path == Path::new(VDSO))?;
-    let elf = Elf::parse(process::copy_own_memory(mapping.start..mapping.end).ok()?.into())?;
-    let info = CodeInfo::file(VDSO.as_ref(), &elf.build_id);
-    Some(Code::in_file(
-        info,
-        Rc::new(FileSymbols::new(elf, VDSO.as_ref(), || Root::new("/").into_iter().collect())),
-    ))
+fn own_vdso() -> Option<Rc<Code>> {
+    let file = crate::binaries::own_vdso()?;
+    Some(Code::in_file(CodeInfo::file(VDSO.as_ref(), &file.elf().build_id), Rc::new(file)))
 }

@@ -2,7 +2,7 @@
 
 use rperf_common::config::Arch;
 use rperf_common::fold_log::Stack;
-use rperf_common::unwind::{CUT, Method, Registers, Target};
+use rperf_common::unwind::{Cut, Method, Registers, Target};
 
 use super::locator::{Locator, Thread, is_kernel};
 use super::rule_feed::RuleFeed;
@@ -70,13 +70,17 @@ impl Stacks {
             .for_each(|index| self.addresses[index] = self.addresses[index].saturating_sub(1));
 
         if let Some(last_true) = first_stale(&stack, kernel_frames, thread, locator) {
-            self.addresses.splice(last_true + 1.., [CUT]);
+            self.addresses.splice(last_true + 1.., [Cut::ReplacedCode.mark()]);
         } else if let Some((registers, words)) = stack.unfinished {
             self.finish(*registers, words, thread, locator);
         }
         let call_sites = self.addresses.get(1..).unwrap_or_default();
         self.chain.callers(call_sites, profile, |address, profile| {
-            if address == CUT { None } else { locator.locate(thread, address, profile) }
+            if Cut::from_mark(address).is_some() {
+                None
+            } else {
+                locator.locate(thread, address, profile)
+            }
         })
     }
 

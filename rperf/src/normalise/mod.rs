@@ -8,7 +8,6 @@ mod data;
 mod instruction;
 mod processes;
 mod ranges;
-mod resolver;
 mod unnamed;
 
 pub use self::address_space::{AddressSpace, MappedFile, Mapping, Span};
@@ -18,4 +17,3 @@ pub use self::code_info::{CodeInfo, KERNEL};
 pub use self::data::name_data;
 pub use self::instruction::arm64 as arm64_branch_type;
 pub use self::processes::{Image, Processes};
-pub use self::resolver::Resolver;

@@ -11,7 +11,7 @@ use foldhash::{HashMap, HashSet};
 use super::Request;
 use super::features::Features;
 use super::record::{FileIdentity, Mmap};
-use super::store::{self, Store, is_same_build};
+use crate::binaries::{Store, is_same_build, parse_elf};
 use crate::normalise::{Code, CodeInfo, MappedFile, Mapping};
 use crate::profile::Precision;
 use crate::symbols::{FileSymbols, hexadecimal};
@@ -125,7 +125,7 @@ impl<'a> Binaries<'a> {
         let loaded = self
             .loaded
             .entry((metadata.dev(), metadata.ino()))
-            .or_insert_with(|| Some(Rc::new(self.store.symbols(store::parse(file)?, path))));
+            .or_insert_with(|| Some(Rc::new(self.store.symbols(parse_elf(file)?, path))));
         loaded.clone().filter(|symbols| {
             build_id.is_empty() || is_same_build(build_id, &symbols.elf().build_id)
         })

@@ -11,8 +11,8 @@ use anyhow::Result;
 use super::binaries::{Binaries, build_id_of, mapped_file};
 use super::features::Features;
 use super::record::{FileIdentity, Mmap};
-use super::store::{self, is_same_build};
 use super::threads::Space;
+use crate::binaries::{is_same_build, parse_elf};
 use crate::normalise::{Code, CodeInfo, KERNEL, MappedFile, Mapping};
 use crate::symbols::{Kallsyms, KernelImage, Symbol, Symbols, running_build_id};
 
@@ -157,7 +157,7 @@ impl Kernel {
         if let Some(symbols) = running.and_then(|all| all.module(&info.name, module.start)) {
             return Code::in_memory(info, symbols);
         }
-        let mut files = binaries.store.candidates(path, build_id).filter_map(store::parse);
+        let mut files = binaries.store.candidates(path, build_id).filter_map(parse_elf);
         let found = files.find(|elf| is_same_build(build_id, &elf.build_id));
         drop(files);
         if let Some(symbols) = found.and_then(|elf| KernelImage::module(elf, module.start)) {

@@ -3,18 +3,19 @@
 use std::rc::Rc;
 
 use perf_event_open_sys::bindings as abi;
-use rperf_common::unwind::CUT;
+use rperf_common::unwind::Cut;
 
+use super::Attr;
 use super::binaries::Binaries;
 use super::features::Features;
 use super::kernel::Kernel;
 use super::record::Mode;
 use super::sample::Sample;
 use super::threads::Space;
-use super::{Attr, dump};
 use crate::normalise::{CallerChain, Code, CodeInfo};
 use crate::profile::{Callers, Id, Location, Precision, Profile, UNKNOWN};
 use crate::unwind;
+use rperf_common::config::Arch;
 
 const RECENT_BITS: u32 = 15;
 const CHAINS: usize = 251;
@@ -148,7 +149,23 @@ impl<'a> Locator<'a> {
         scene: &mut Scene,
         sites: &mut Vec<Site>,
     ) {
-        let Some((target, registers)) = dump::start(sample, &scene.features.arch) else { return };
+        let arch = match &*scene.features.arch {
+            _ if sample.user_stack.is_empty()
+                || sample.user_registers.abi != u64::from(abi::PERF_SAMPLE_REGS_ABI_64) =>
+            {
+                return;
+            }
+            "x86_64" => Arch::X86_64,
+            "aarch64" | "arm64" => Arch::Arm64,
+            "ppc64le" => Arch::Ppc64,
+            _ => return,
+        };
+        let Some(registers) =
+            unwind::from_perf_registers(arch, |number| sample.user_registers.get(number))
+        else {
+            return;
+        };
+        let target = unwind::target(arch);
         let mut addresses = Vec::from_iter((sampled_in != Mode::User).then_some(registers.pc));
         unwind::walk(target, registers, sample.user_stack, &mut addresses, |address| {
             let mapping = scene.space.find(address)?;
@@ -157,7 +174,7 @@ impl<'a> Locator<'a> {
             Some(mapping.rule(code, address, target))
         });
         sites.extend(addresses.into_iter().map(|address| {
-            let mode = (address != CUT).then_some(Mode::User);
+            let mode = Cut::from_mark(address).is_none().then_some(Mode::User);
             Site { address, mode, version: scene.space.version }
         }));
     }

@@ -8,7 +8,6 @@ mod binaries;
 mod bytes;
 mod compressed;
 mod container;
-mod dump;
 mod events;
 mod extras;
 mod features;
@@ -20,7 +19,6 @@ mod record;
 mod replay;
 pub mod sample;
 mod session;
-mod store;
 mod threads;
 
 use std::fs::File;
@@ -31,7 +29,6 @@ use anyhow::Result;
 
 pub use self::attr::Attr;
 pub use self::container::is_perf_data;
-pub use self::store::{Store, has_code, is_same_build, parse as parse_elf};
 use crate::profile::{Detail, Profile};
 
 pub enum Input<'a> {

@@ -12,9 +12,9 @@ use super::features::Features;
 use super::locate::{Locator, Scene};
 use super::record::{Mmap, Mode, Record};
 use super::sample::Sample;
-use super::store::Store;
 use super::threads::Threads;
 use super::{Request, layout};
+use crate::binaries::Store;
 use crate::profile::{self, Callers, Count, Extra, Id, Layout, Name, Origin, Profile, Unit};
 
 /// How much a recording may make rperf remember, copy and move: so many entries or mappings, and

@@ -2,6 +2,7 @@
 
 pub mod bpf;
 pub mod doorbell;
+pub mod explain;
 pub mod perf;
 pub mod perf_ring;
 pub mod process;

@@ -42,9 +42,9 @@ use self::terminal::Screen;
 use self::timeline::Reaction;
 pub use self::timeline::Timeline;
 use crate::annotate::Finder;
-use crate::normalise::Resolver;
 use crate::output::annotation::Style;
 use crate::profile::{Detail, Overhead, Profile};
+use crate::symbolize::Resolver;
 use crate::sys::process;
 use crate::view::Options;
 

@@ -3,12 +3,14 @@
 mod cfi;
 mod file_rules;
 mod go;
+mod perf_regs;
 
 use rperf_common::config::Arch;
 use rperf_common::fold_log::MAX_FRAMES;
 use rperf_common::unwind::{CUT, Registers, Rule, Step, Target};
 
 pub use self::file_rules::FileRules;
+pub use self::perf_regs::{from_perf_registers, perf_register_mask};
 
 /// For stacks from any machine of this architecture.
 pub fn target(arch: Arch) -> Target {

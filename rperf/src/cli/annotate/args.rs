@@ -208,7 +208,7 @@ impl Args {
         if let Some(prefix) = &self.prefix {
             ensure!(prefix.is_dir(), "--prefix {} is not a folder", prefix.display());
         }
-        let mut finder = self.input.finder()?;
+        let mut finder = self.input.symbols.finder()?;
         (finder.vmlinux, finder.syntax) = (self.vmlinux.clone(), self.disassembler_style);
         (finder.sources.prefix, finder.sources.strip) = (self.prefix.clone(), self.prefix_strip);
         Ok(finder)

@@ -10,8 +10,8 @@ use super::spelling::{Fit, Typed};
 use crate::annotate::{File, Finder};
 use crate::cli::parse;
 use crate::error::nearest;
-use crate::normalise::Resolver;
 use crate::profile::{Detail, Profile};
+use crate::symbolize::Resolver;
 use crate::usage;
 use crate::view::Filter;
 
@@ -87,7 +87,7 @@ impl Search<'_> {
 
     /// This reads the DWARF of all that was sampled, so it waits until no other name has matched.
     fn add_inlined_frames(&self, profile: &mut Profile) -> Result<()> {
-        self.args.input.offer_dwarf(profile)?;
+        self.args.input.symbols.offer_dwarf(profile)?;
         profile.sources.lines.clear();
         let had_stacks = std::mem::replace(&mut profile.layout.has_stacks, true);
         Resolver::new(Detail::EVERYTHING).finish(profile);
