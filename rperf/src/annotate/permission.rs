@@ -4,12 +4,12 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::os::fd::OwnedFd;
+use std::path::Path;
 
 use rustix::fs::{FileType, Mode, OFlags, Stat};
 
-use crate::symbols::open_regular;
+use crate::symbols::{fd_path, open_regular};
 use crate::sys::users;
 
 const READ: u32 = 0o4;
@@ -62,20 +62,16 @@ pub fn open(path: &Path, readers: &[Reader]) -> io::Result<File> {
     if status.st_size == 0 && FileType::from_raw_mode(status.st_mode).is_file() {
         return Err(io::Error::other("it is empty"));
     }
-    open_regular(&link_to(&handle))
+    open_regular(&fd_path(&handle))
 }
 
 fn check(handle: &OwnedFd, access: u32, readers: &[Reader]) -> io::Result<Stat> {
     let status = rustix::fs::fstat(handle)?;
-    let list = rustix::fs::getxattr(link_to(handle), "system.posix_acl_access", &mut [0u8; 0]);
+    let list = rustix::fs::getxattr(fd_path(handle), "system.posix_acl_access", &mut [0u8; 0]);
     match readers.iter().find(|reader| !reader.may(access, &status, list.is_ok())) {
         Some(reader) => Err(reader.refusal()),
         None => Ok(status),
     }
-}
-
-fn link_to(handle: &OwnedFd) -> PathBuf {
-    format!("/proc/self/fd/{}", handle.as_raw_fd()).into()
 }
 
 #[cfg(test)]

@@ -118,8 +118,22 @@ impl Store {
         places.find_map(|(root, owner)| {
             let tmp = Root::new(root).ok()?.folder("tmp".as_ref()).ok()?;
             let map = JitMap::new(MapPlace { tmp, pid, owner, not_before: SystemTime::UNIX_EPOCH });
+            map.finish();
             (!map.is_empty()).then_some(map)
         })
+    }
+
+    /// Reads a jitdump file that a recorded process mapped, by the same rule as its perf map.
+    /// A process without a perf map starts from `JitMap::default()`.
+    pub fn add_jitdump(&self, map: &JitMap, path: &Path) {
+        let owners = [0, rustix::process::geteuid().as_raw()];
+        let is_own = |file: &File| file.metadata().is_ok_and(|it| owners.contains(&it.uid()));
+        let given = self.in_symfs(path).or_else(|| self.in_symfs(path.file_name()?.as_ref()));
+        let here = || Root::new("/").ok()?.open(path).ok().filter(is_own);
+        if let Some(file) = given.or_else(here) {
+            map.add_dump(file);
+            map.follow(|| None);
+        }
     }
 
     /// Offers a profile the DWARF of those of its files that are here, in the same build.

@@ -4,7 +4,7 @@ use std::fs::{File, Metadata};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
@@ -202,8 +202,12 @@ fn reopen_if_regular(handle: &OwnedFd) -> io::Result<File> {
     }
     // A lease on the file must not make the open wait.
     let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
-    Ok(rustix::fs::open(format!("/proc/self/fd/{}", handle.as_raw_fd()), flags, Mode::empty())?
-        .into())
+    Ok(rustix::fs::open(fd_path(handle), flags, Mode::empty())?.into())
+}
+
+/// A path to the very file that is open, whatever has become of its name.
+pub fn fd_path(handle: &impl AsRawFd) -> PathBuf {
+    format!("/proc/self/fd/{}", handle.as_raw_fd()).into()
 }
 
 /// A folder that is `/` to some process. No path or symlink leads out of it.

@@ -64,6 +64,11 @@ impl FileSymbols {
         &self.elf
     }
 
+    /// The separate debug file, if one was found.
+    pub fn debug_file(&self) -> Option<&Arc<Elf>> {
+        self.debug_file.as_ref()
+    }
+
     pub fn binary(&self) -> Binary {
         Binary {
             code: Arc::clone(&self.elf),
@@ -155,7 +160,7 @@ impl FileSymbols {
 }
 
 fn has_dwarf(elf: &Elf) -> bool {
-    elf.section(".debug_info").is_some()
+    elf.debug_section(".debug_info").is_some()
 }
 
 impl Symbols for FileSymbols {

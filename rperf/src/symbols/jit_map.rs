@@ -1,26 +1,28 @@
-//! The names that a runtime gives its generated code, in `/tmp/perf-PID.map`.
+//! The names that a runtime gives its generated code, in `/tmp/perf-PID.map` and in jitdump files.
 //!
-//! Each line is `START SIZE NAME`, the numbers in hexadecimal. Runtimes reuse addresses, so a later
-//! line replaces what it overlaps.
+//! Each line of the map is `START SIZE NAME`, the numbers in hexadecimal.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::contents::until_hole;
+use super::jit_code::{JitCode, MAX_NAME_BYTES};
+use super::jitdump::JitDump;
 use super::{Root, Symbol, Symbols};
 
 const MAX_FILE_BYTES: u64 = 256 << 20;
-const MAX_LINE_BYTES: u64 = 4096;
-const MAX_FUNCTIONS: usize = 1 << 20;
-/// A large file that is written anew again and again is read from its start only after so many times as
-/// long as the last such reading took.
+const CHUNK_BYTES: u64 = 64 * 1024;
+/// So many of the last bytes that were read show whether the file has been written anew since.
+const TAIL_BYTES: usize = 256;
+/// After a large file has been read from its start, that is not done again for so many times as
+/// long as it took.
 const REST_FACTOR: u32 = 10;
 const LARGE_BYTES: u64 = 8 << 20;
+/// Each stays open. A process has one for each runtime in it.
+const MAX_DUMPS: usize = 8;
 
 /// Where a map would be, and what makes it the process's own. Anyone can write to `/tmp`.
 pub struct MapPlace {
@@ -49,57 +51,84 @@ impl MapPlace {
     }
 }
 
-pub struct JitMap {
-    place: MapPlace,
-    state: RefCell<State>,
-}
-
+/// The default has no perf map, only the dumps that are added to it.
 #[derive(Default)]
-struct State {
-    /// By start: the end and the name. They are disjoint.
-    functions: BTreeMap<u64, (u64, Rc<str>)>,
-    /// How far the file has been read, and the last piece before there.
-    position: u64,
-    last_piece: Vec<u8>,
-    /// The bytes that `functions` came from, in all versions of the file.
-    taken: u64,
-    rests_until: Option<Instant>,
+pub struct JitMap {
+    place: Option<MapPlace>,
+    map: RefCell<PerfMap>,
+    dumps: RefCell<Vec<JitDump>>,
+    dumped: RefCell<JitCode>,
 }
 
 impl JitMap {
     pub fn new(place: MapPlace) -> Self {
-        let map = Self { place, state: RefCell::default() };
+        let map = Self { place: Some(place), ..Self::default() };
         map.follow(|| None);
         map
     }
 
     pub fn is_empty(&self) -> bool {
-        self.state.borrow().functions.is_empty()
+        self.map.borrow().code.is_empty() && self.dumped.borrow().is_empty()
     }
 
-    /// Reads the lines that have been added, and tells whether there were any.
-    /// `not_after` tells when another process took over the pid, and with it the file's name.
+    /// Adds a jitdump file that the process has mapped. The next [`follow`](Self::follow) reads it.
+    pub fn add_dump(&self, file: File) {
+        let mut dumps = self.dumps.borrow_mut();
+        if dumps.len() < MAX_DUMPS && !dumps.iter().any(|dump| dump.is_file(&file)) {
+            dumps.push(JitDump::new(file));
+        }
+    }
+
+    /// Reads the lines and records that have been added, and tells whether there were any.
+    /// `not_after` tells when another process took over the pid, and with it the map's name.
     pub fn follow(&self, not_after: impl FnOnce() -> Option<SystemTime>) -> bool {
-        self.place
-            .open(not_after)
-            .and_then(|file| self.state.borrow_mut().read(file))
-            .unwrap_or(false)
+        let file = self.place.as_ref().and_then(|place| place.open(not_after));
+        let mut has_grown = file.and_then(|file| self.map.borrow_mut().read(file)) == Some(true);
+        for dump in self.dumps.borrow_mut().iter_mut() {
+            has_grown |= dump.follow(&mut self.dumped.borrow_mut());
+        }
+        has_grown
+    }
+
+    /// Call after the last [`follow`](Self::follow), once the writer has ended. A last line without
+    /// a newline then counts, and this tells whether there was one.
+    pub fn finish(&self) -> bool {
+        self.map.borrow_mut().end_line().is_some()
     }
 }
 
-impl State {
+impl Symbols for JitMap {
+    fn function_at(&self, address: u64) -> Option<Symbol> {
+        self.map.borrow().code.find(address).or_else(|| self.dumped.borrow().find(address))
+    }
+}
+
+#[derive(Default)]
+struct PerfMap {
+    code: JitCode,
+    /// How far the file has been read, and the last bytes before there.
+    position: u64,
+    tail: Vec<u8>,
+    /// The start of a line whose end has not been read.
+    line: Vec<u8>,
+    /// The bytes that `code` came from, in all versions of the file.
+    taken: u64,
+    rests_until: Option<Instant>,
+}
+
+impl PerfMap {
     fn read(&mut self, file: File) -> Option<bool> {
         // Java writes the whole file anew each time.
-        let mut piece = vec![0; self.last_piece.len()];
-        let at = self.position - piece.len() as u64;
-        if file.read_exact_at(&mut piece, at).is_ok() && piece == self.last_piece {
+        let mut tail = vec![0; self.tail.len()];
+        let at = self.position - tail.len() as u64;
+        if file.read_exact_at(&mut tail, at).is_ok() && tail == self.tail {
             return self.read_on(file);
         }
         let began = Some(Instant::now()).filter(|&now| Some(now) >= self.rests_until)?;
-        if self.taken > MAX_FILE_BYTES / 4 || self.functions.len() >= MAX_FUNCTIONS {
+        if self.taken > MAX_FILE_BYTES / 4 || self.code.is_full() {
             *self = Self::default();
         }
-        (self.position, self.last_piece) = (0, Vec::new());
+        (self.position, self.tail, self.line) = Default::default();
         let has_lines = self.read_on(file);
         let is_large = self.position > LARGE_BYTES;
         self.rests_until = is_large.then(|| Instant::now() + REST_FACTOR * began.elapsed());
@@ -108,73 +137,35 @@ impl State {
 
     fn read_on(&mut self, mut file: File) -> Option<bool> {
         let room = until_hole(&file, self.position).min(MAX_FILE_BYTES - self.position);
-        let start = file.seek(SeekFrom::Start(self.position)).ok()?;
-        let (mut rest, mut piece) = (BufReader::new(file.take(room)), Vec::new());
-        loop {
-            piece.clear();
-            let length = (&mut rest).take(MAX_LINE_BYTES).read_until(b'\n', &mut piece);
-            let length = length.unwrap_or(0) as u64;
-            // A line without its end is still being written, unless it is too long to wait for.
-            if !piece.ends_with(b"\n") && length < MAX_LINE_BYTES {
-                return Some(self.position > start);
+        file.seek(SeekFrom::Start(self.position)).ok()?;
+        let (mut rest, mut chunk, mut has_lines) = (file.take(room), Vec::new(), false);
+        while (&mut rest).take(CHUNK_BYTES).read_to_end(&mut chunk).is_ok_and(|length| length > 0) {
+            for (index, piece) in chunk.split(|byte| b"\r\n".contains(byte)).enumerate() {
+                has_lines |= index > 0 && self.end_line().is_some();
+                self.line.extend(&piece[..piece.len().min(MAX_NAME_BYTES - self.line.len())]);
             }
-            let starts_line = self.last_piece.last().is_none_or(|&byte| byte == b'\n');
-            if starts_line {
-                self.add(&String::from_utf8_lossy(&piece));
-            }
-            self.position += length;
-            self.taken += length;
-            std::mem::swap(&mut self.last_piece, &mut piece);
+            self.position += chunk.len() as u64;
+            self.taken += chunk.len() as u64;
+            self.tail.extend(chunk.drain(chunk.len().saturating_sub(TAIL_BYTES)..));
+            self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES));
+            chunk.clear();
         }
+        Some(has_lines)
     }
 
-    fn add(&mut self, line: &str) -> Option<()> {
+    fn end_line(&mut self) -> Option<()> {
+        let line = std::mem::take(&mut self.line);
+        let line = String::from_utf8_lossy(&line);
         let hex = |text: &str| u64::from_str_radix(text.trim_start_matches("0x"), 16).ok();
         let (start, rest) = line.split_once(' ')?;
         let (size, name) = rest.split_once(' ')?;
-        let (start, name) = (hex(start)?, name.trim());
-        let end = start.checked_add(hex(size)?)?;
-        if start == end || name.is_empty() || self.functions.len() >= MAX_FUNCTIONS {
-            return None;
-        }
-        while let Some((&old_start, (old_end, old_name))) = self.functions.range(..end).next_back()
-            && *old_end > start
-        {
-            let (old_end, old_name) = (*old_end, Rc::clone(old_name));
-            self.functions.remove(&old_start);
-            if old_start < start {
-                self.functions.insert(old_start, (start, Rc::clone(&old_name)));
-            }
-            if old_end > end {
-                self.functions.insert(end, (old_end, old_name));
-            }
-        }
-        self.functions.insert(start, (end, name.into()));
-        Some(())
-    }
-
-    fn find(&self, address: u64) -> Option<Symbol> {
-        let (&start, (end, name)) = self.functions.range(..=address).next_back()?;
-        (address < *end).then(|| Symbol {
-            name: name.to_string(),
-            range: start..*end,
-            module: None,
-        })
-    }
-}
-
-impl Symbols for JitMap {
-    fn function_at(&self, address: u64) -> Option<Symbol> {
-        self.state.borrow().find(address)
+        self.code.add(hex(start)?, hex(size)?, name.trim())
     }
 }
 
 #[cfg(test)]
 mod tests {
     use std::fs;
-
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -217,19 +208,14 @@ mod tests {
         }
     }
 
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
-
-        #[test]
-        fn the_last_line_over_an_address_names_it(
-            lines in prop::collection::vec((0u64..64, 0u64..24), 0..12), address in 0u64..90,
-        ) {
-            let mut state = State::default();
-            for (index, (start, size)) in lines.iter().enumerate() {
-                state.add(&format!("{start:x} {size:x} {index}\n"));
-            }
-            let last = lines.iter().rposition(|&(start, size)| (start..start + size).contains(&address));
-            prop_assert_eq!(state.find(address).map(|symbol| symbol.name), last.map(|index| index.to_string()));
-        }
+    #[test]
+    fn every_kind_of_line_end_counts_and_so_does_the_end_of_a_finished_file() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("perf-7.map"), "1 1 a\r2 1 b\r\n\n3 1 c\n4 1 d").unwrap();
+        let map = map_in(&folder);
+        let names = || String::from_iter((1..=4).filter_map(|at| Some(map.function_at(at)?.name)));
+        assert_eq!(names(), "abc");
+        assert_eq!([map.finish(), map.finish()], [true, false]);
+        assert_eq!(names(), "abcd");
     }
 }

@@ -3,21 +3,17 @@
 use std::borrow::Cow;
 use std::cell::RefCell;
 use std::fmt;
-use std::io::Read;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use gimli::{Error, ReaderOffsetId, Result, RunTimeEndian};
 use object::Endian;
-use object::elf::{ELFCOMPRESS_ZLIB, ELFCOMPRESS_ZSTD};
 
 use super::Elf;
 use super::allowance::Allowance;
-use super::unpack::unpack;
 
 const PAGE_BYTES: usize = 8192;
 const CACHED_PAGES: usize = 16;
-const MAX_UNPACKED_BYTES: u64 = 192 << 20;
 const MAX_TEXT_BYTES: usize = 64 * 1024;
 
 enum Bytes {
@@ -47,20 +43,23 @@ pub struct SectionReader {
 impl SectionReader {
     /// Empty if the section is missing or cannot be unpacked.
     pub fn new(elf: &Arc<Elf>, name: &str, allowance: &Rc<Allowance>) -> Self {
-        let bytes = match elf.section(name) {
-            Some(section) if !section.is_compressed => Bytes::InFile {
-                elf: Arc::clone(elf),
-                offset: section.offset,
-                size: section.size.min(elf.contents.size().saturating_sub(section.offset)) as usize,
-                pages: RefCell::default(),
-            },
-            _ => Bytes::Unpacked(unpacked(elf, name).unwrap_or_default()),
+        let bytes = match elf.debug_section(name) {
+            Some(section) if !section.is_compressed && elf.section(name).is_some() => {
+                Bytes::InFile {
+                    elf: Arc::clone(elf),
+                    offset: section.offset,
+                    size: section.size.min(elf.contents.size().saturating_sub(section.offset))
+                        as usize,
+                    pages: RefCell::default(),
+                }
+            }
+            _ => Bytes::Unpacked(elf.unpacked_section(name).unwrap_or_default()),
         };
         let end = match &bytes {
             Bytes::Unpacked(bytes) => bytes.len(),
             Bytes::InFile { size, .. } => *size,
         };
-        let stored = elf.section(name).map(|it| elf.contents.stored(it.offset, it.size));
+        let stored = elf.debug_section(name).map(|it| elf.contents.stored(it.offset, it.size));
         allowance.add_section(end as u64, stored.unwrap_or(0));
         let is_big = elf.endian.is_big_endian();
         let endian = if is_big { RunTimeEndian::Big } else { RunTimeEndian::Little };
@@ -92,17 +91,6 @@ impl SectionReader {
             }
         }
     }
-}
-
-fn unpacked(elf: &Elf, name: &str) -> Option<Vec<u8>> {
-    let packed = elf.section_bytes(name)?;
-    let (header, stream) = packed.split_at_checked(if elf.is_64_bit { 24 } else { 12 })?;
-    let decoder: Box<dyn Read> = match elf.endian.read_u32(*header.first_chunk()?) {
-        ELFCOMPRESS_ZLIB => Box::new(flate2::bufread::ZlibDecoder::new(stream)),
-        ELFCOMPRESS_ZSTD => Box::new(zstd::Decoder::with_buffer(stream).ok()?),
-        _ => return None,
-    };
-    unpack(decoder, stream.len(), MAX_UNPACKED_BYTES)
 }
 
 impl fmt::Debug for SectionReader {

@@ -2,9 +2,16 @@
 
 use std::io::Read;
 
+use flate2::bufread::ZlibDecoder;
+use object::Endian;
+use object::elf::{ELFCOMPRESS_ZLIB, ELFCOMPRESS_ZSTD};
+
+use super::elf::{Elf, Section};
+
 /// A part may unpack to this much, and to so many times its size. Real ones shrink about fivefold.
 const FREE_BYTES: u64 = 4 << 20;
 const MAX_RATIO: u64 = 100;
+const MAX_SECTION_BYTES: u64 = 192 << 20;
 
 /// Gives nothing if the result would be over `most` bytes, or out of proportion to `packed_bytes`.
 pub fn unpack(decoder: impl Read, packed_bytes: usize, most: u64) -> Option<Vec<u8>> {
@@ -16,4 +23,31 @@ pub fn unpack(decoder: impl Read, packed_bytes: usize, most: u64) -> Option<Vec<
         .filter(|&length| length as u64 <= limit)?;
     bytes.shrink_to_fit();
     Some(bytes)
+}
+
+impl Elf {
+    /// The section `.debug_NAME`, or `.zdebug_NAME`, as older toolchains call a compressed one.
+    pub fn debug_section(&self, name: &str) -> Option<&Section> {
+        self.section(name).or_else(|| self.section(&format!(".z{}", name.strip_prefix('.')?)))
+    }
+
+    /// All of a section, unpacked if it is compressed.
+    pub fn unpacked_section(&self, name: &str) -> Option<Vec<u8>> {
+        let section = self.debug_section(name)?;
+        let bytes = self.contents.read(section.offset, section.size)?;
+        let decoder: Box<dyn Read> = if section.is_compressed {
+            let (header, stream) = bytes.split_at_checked(if self.is_64_bit { 24 } else { 12 })?;
+            match self.endian.read_u32(*header.first_chunk()?) {
+                ELFCOMPRESS_ZLIB => Box::new(ZlibDecoder::new(stream)),
+                ELFCOMPRESS_ZSTD => Box::new(zstd::Decoder::with_buffer(stream).ok()?),
+                _ => return None,
+            }
+        } else if self.section(name).is_none() {
+            // In `.zdebug`, the stream follows a tag and its unpacked size.
+            Box::new(ZlibDecoder::new(bytes.strip_prefix(b"ZLIB")?.get(size_of::<u64>()..)?))
+        } else {
+            return Some(bytes);
+        };
+        unpack(decoder, bytes.len(), MAX_SECTION_BYTES)
+    }
 }
