@@ -1,7 +1,7 @@
 //! The columns of a table and the text of their cells, for plain text and the TUI alike.
 
 use super::names::printable;
-use super::units;
+use super::units::{self, Measure};
 use crate::profile::{Profile, Unit};
 use crate::view::{Key, Options, Row, Table, Value, latency, load_keys};
 
@@ -9,7 +9,10 @@ use crate::view::{Key, Options, Row, Table, Value, latency, load_keys};
 pub enum Column {
     Children,
     Overhead,
-    CpuTime,
+    /// The period as a time or a size.
+    Amount,
+    /// The period less the negative one, in a profile that has both.
+    Net,
     Samples,
     Period,
     MeanLatency,
@@ -38,8 +41,20 @@ impl Column {
 }
 
 impl Sheet<'_> {
-    pub fn is_clock(&self) -> bool {
-        self.options.unit == Unit::Samples && self.profile.layout.events[self.table.event].is_clock
+    pub fn measure(&self) -> Measure {
+        match self.options.unit {
+            Unit::Samples => Measure::of(&self.profile.layout.events[self.table.event]),
+            _ => Measure::Count,
+        }
+    }
+
+    /// What the table's periods are in.
+    pub fn unit(&self) -> &str {
+        match self.options.unit {
+            Unit::Samples => self.profile.layout.events[self.table.event].unit(),
+            Unit::Branches => "count",
+            Unit::Loads => "cycles",
+        }
     }
 
     /// Whether a row holds accesses of several latencies.
@@ -52,10 +67,12 @@ impl Sheet<'_> {
         let has_ipc = self.profile.layout.events.len() > 1
             && self.table.rows.iter().any(|row| row.parts.iter().any(|part| part.ipc().is_some()));
         let has_spread = self.has_latency_spread();
+        let is_foreign = self.profile.layout.events[self.table.event].unit.is_some();
         let optional = [
             (self.options.has_children(self.profile), Column::Children),
             (true, Column::Overhead),
-            (self.is_clock(), Column::CpuTime),
+            (self.measure() != Measure::Count || is_foreign, Column::Amount),
+            (!self.table.net.is_empty(), Column::Net),
             (self.options.show_samples || has_spread, Column::Samples),
             (self.options.show_period, Column::Period),
             (has_spread, Column::MeanLatency),
@@ -85,7 +102,14 @@ impl Sheet<'_> {
             Column::Children => "Children".into(),
             Column::Overhead if self.options.has_children(self.profile) => "Self".into(),
             Column::Overhead => "Overhead".into(),
-            Column::CpuTime => "CPU time".into(),
+            Column::Amount => match (self.measure(), self.unit()) {
+                (Measure::CpuTime, _) => "CPU time".into(),
+                (Measure::Time, _) => "Time".into(),
+                (Measure::Bytes, _) => "Bytes".into(),
+                (_, "count" | "") => "Count".into(),
+                (_, unit) => printable(unit).into(),
+            },
+            Column::Net => "Net".into(),
             Column::Samples => "Samples".into(),
             Column::Period => "Period".into(),
             Column::MeanLatency => "Mean".into(),
@@ -110,7 +134,12 @@ impl Sheet<'_> {
         match column {
             Column::Children => percent(row.children.period),
             Column::Overhead => percent(row.own.period),
-            Column::CpuTime => units::nanoseconds(row.own.period),
+            Column::Amount => units::period(row.own.period, self.measure()),
+            Column::Net => self
+                .table
+                .net
+                .get(&row.codes)
+                .map_or("-".into(), |&net| units::signed(net, self.measure())),
             Column::Samples => row.own.samples.to_string(),
             Column::Period => row.own.period.to_string(),
             Column::MeanLatency => latency::mean(row.own).to_string(),

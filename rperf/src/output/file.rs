@@ -22,12 +22,12 @@ const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 pub struct Destination {
     path: PathBuf,
     /// `None` is standard output.
-    place: Option<Place>,
+    place: Option<OutputPath>,
     keeps_old: bool,
 }
 
 /// A name in a folder that is held open, so that nobody can redirect the path during a run.
-struct Place {
+struct OutputPath {
     folder: OwnedFd,
     name: OsString,
     kind: Kind,
@@ -45,7 +45,7 @@ enum Kind {
 impl Destination {
     /// Fails if the path cannot be written. `-` is standard output.
     pub fn check(path: &Path) -> Result<Self> {
-        let writable = || Place::find(path).and_then(Place::checked);
+        let writable = || OutputPath::find(path).and_then(OutputPath::checked);
         let place = (path != "-").then(writable).transpose().with_context(|| failure(path))?;
         Ok(Self { path: path.to_owned(), place, keeps_old: false })
     }
@@ -58,7 +58,9 @@ impl Destination {
     pub fn write(&self, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
         match &self.place {
             None => buffered(io::stdout().lock(), fill),
-            Some(place @ Place { kind: Kind::Replaced, .. }) => place.replace(self.keeps_old, fill),
+            Some(place @ OutputPath { kind: Kind::Replaced, .. }) => {
+                place.replace(self.keeps_old, fill)
+            }
             Some(place) => place.open().and_then(|file| buffered(file, fill)),
         }
         .with_context(|| failure(&self.path))
@@ -87,7 +89,7 @@ fn is_planted(entry: &fs::Stat, folder: &OwnedFd) -> Result<bool> {
     Ok(!trusted.contains(&Some(entry.st_uid)) && (geteuid().is_root() || is_shared))
 }
 
-impl Place {
+impl OutputPath {
     /// Walks the path a name at a time, to see who made each link in it.
     fn find(path: &Path) -> Result<Self> {
         let names = |path: &Path| path.iter().rev().map(OsStr::to_owned).collect::<Vec<_>>();

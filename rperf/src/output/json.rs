@@ -84,10 +84,16 @@ impl Serialize for Sheet<'_> {
         map.serialize_entry("event", &table.name)?;
         map.serialize_entry("core_type", &table.core_type.map(name))?;
         write_count(&mut map, table.total)?;
+        map.serialize_entry("unit", self.unit())?;
         map.serialize_entry("lost", &table.lost)?;
+        map.serialize_entry("lost_period", &table.lost_period)?;
         map.serialize_entry("unsampled", &table.unsampled)?;
         if let Some(whole) = table.whole_stacks {
             map.serialize_entry("whole_stacks", &whole)?;
+        }
+        if table.whole_stacks.is_some() || table.cut_stacks.samples() > 0 {
+            let cuts = table.cut_stacks.ranked().into_iter();
+            map.serialize_entry("cut_stacks", &Entries(cuts.map(|(cut, n)| (cut.name(), n))))?;
         }
         if let Some(branches) = &table.branches {
             map.serialize_entry("branch_stats", &Entries(branches.lines()))?;
@@ -114,6 +120,9 @@ impl Serialize for SheetRow<'_> {
         let mut map = serializer.serialize_map(None)?;
         write_keys(&mut map, profile, options, row)?;
         write_count(&mut map, row.own)?;
+        if let Some(net) = table.net.get(&row.codes) {
+            map.serialize_entry("net", net)?;
+        }
         if let Some(latencies) = table.latencies.get(&row.codes) {
             let latency = json!({"mean": view::latency::mean(row.own), "p99": latencies.tail()});
             map.serialize_entry("latency", &latency)?;

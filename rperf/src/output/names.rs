@@ -101,6 +101,11 @@ pub fn caption(name: &str, width: usize) -> String {
     }
 }
 
+/// Breaks text into lines of `width` columns: at spaces, and inside words that are longer.
+pub fn wrapped(text: &str, width: usize) -> Vec<String> {
+    textwrap::wrap(text, width.max(1)).into_iter().map(Cow::into_owned).collect()
+}
+
 /// Shortens any text to `width` columns by leaving out its middle.
 pub fn clip(text: &str, width: usize) -> String {
     if text.width() <= width {

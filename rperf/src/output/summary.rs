@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use super::columns::Sheet;
 use super::names::printable;
-use super::units;
+use super::units::{self, Measure};
 use crate::machine::{Rate, adds_up_across_core_types};
 use crate::profile::{BranchStats, EventInfo, Overhead};
+use crate::view::Cuts;
 
 pub fn rate(event: &EventInfo) -> Option<String> {
     event.rate.map(|rate| match rate {
         Rate::Frequency(hertz) => format!("{hertz} Hz"),
-        Rate::Period(period) => format!("every {}", units::period(period, event.is_clock)),
+        Rate::Period(period) => format!("every {}", units::period(period, Measure::of(event))),
     })
 }
 
@@ -19,6 +20,25 @@ pub fn rate(event: &EventInfo) -> Option<String> {
 pub fn whole_stacks(whole: u64, samples: u64) -> Option<String> {
     let percent = (100 * u128::from(whole)).checked_div(samples.into())?;
     Some(format!("{percent}% whole stacks"))
+}
+
+/// Why stacks were cut, with each reason's share of all samples.
+pub fn cut_stacks(cuts: &Cuts, samples: u64) -> Option<String> {
+    let reasons = cuts.ranked().into_iter().map(|(reason, cut)| {
+        match 100.0 * cut as f64 / samples.max(1) as f64 {
+            ..0.05 => format!("<0.1% {}", reason.explanation()),
+            share => format!("{share:.1}% {}", reason.explanation()),
+        }
+    });
+    (cuts.samples() > 0).then(|| format!("Cut stacks: {}", reasons.collect::<Vec<_>>().join(", ")))
+}
+
+/// What follows the number of lost samples.
+pub fn lost_period(period: u64, event: &EventInfo) -> String {
+    match period {
+        0 => String::new(),
+        _ => format!(" ({})", units::period(period, Measure::of(event))),
+    }
 }
 
 /// The shares of branches that were mispredicted, and whose type is not known.
@@ -50,10 +70,11 @@ impl Sheet<'_> {
             (!duration.is_zero())
                 .then(|| format!("in {}", units::nanoseconds(duration.as_nanos() as u64))),
         );
-        facts.push(format!("{} lost", table.lost));
+        facts.push(format!("{} lost{}", table.lost, lost_period(table.lost_period, event)));
         facts.extend(
-            (table.unsampled > 0)
-                .then(|| format!("{} unsampled", units::period(table.unsampled, event.is_clock))),
+            (table.unsampled > 0).then(|| {
+                format!("{} unsampled", units::period(table.unsampled, Measure::of(event)))
+            }),
         );
         facts
     }

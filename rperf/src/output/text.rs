@@ -7,6 +7,7 @@ use super::graph::Graphs;
 use super::grid::Grid;
 use super::names::printable;
 use super::summary;
+use super::units::{self, Measure};
 use crate::profile::{BranchStats, Overhead, Profile, Unit};
 use crate::view::{self, Options, Row, hierarchy};
 
@@ -59,9 +60,17 @@ fn write_heading(out: &mut impl Write, sheet: Sheet) -> io::Result<()> {
     facts.extend(sheet.filtered());
     let total =
         if sheet.options.unit == Unit::Loads { "Total weight " } else { "Event count (approx.)" };
-    writeln!(out, "#\n# {}\n# {total}: {}", facts.join(", "), table.total.period)?;
+    write!(out, "#\n# {}\n# {total}: {}", facts.join(", "), table.total.period)?;
+    match sheet.measure() {
+        Measure::Count | Measure::CpuTime => writeln!(out)?,
+        measure => writeln!(out, " ({})", units::period(table.total.period, measure))?,
+    }
+    let cuts = summary::cut_stacks(&table.cut_stacks, table.total.samples);
     let coverage = sheet.coverage().map(|coverage| format!("Core type: {coverage}"));
-    coverage.into_iter().chain(sheet.cautions()).try_for_each(|line| writeln!(out, "# {line}"))?;
+    cuts.into_iter()
+        .chain(coverage)
+        .chain(sheet.cautions())
+        .try_for_each(|line| writeln!(out, "# {line}"))?;
     writeln!(out, "#")
 }
 

@@ -1,5 +1,28 @@
 //! Numbers, short enough for a column.
 
+use crate::profile::EventInfo;
+
+/// What an event's periods are, which decides how they are written.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Measure {
+    Count,
+    CpuTime,
+    /// Any other time, such as that spent waiting for a lock.
+    Time,
+    Bytes,
+}
+
+impl Measure {
+    pub fn of(event: &EventInfo) -> Self {
+        match event.unit() {
+            _ if event.is_clock => Self::CpuTime,
+            "nanoseconds" => Self::Time,
+            "bytes" => Self::Bytes,
+            _ => Self::Count,
+        }
+    }
+}
+
 /// Three significant digits and a suffix, as in `12.3K`.
 pub fn count(number: u64) -> String {
     if number < 10_000 {
@@ -10,7 +33,10 @@ pub fn count(number: u64) -> String {
 }
 
 pub fn bytes(bytes: u64) -> String {
-    scaled(bytes as f64 / 1024.0, 1024.0, &[" KB", " MB", " GB", " TB"])
+    if bytes < 1000 {
+        return format!("{bytes} B");
+    }
+    scaled(bytes as f64 / 1024.0, 1024.0, &[" KB", " MB", " GB", " TB", " PB"])
 }
 
 pub fn nanoseconds(nanoseconds: u64) -> String {
@@ -22,8 +48,18 @@ pub fn nanoseconds(nanoseconds: u64) -> String {
 }
 
 /// A period, in the unit of its event.
-pub fn period(period: u64, is_clock: bool) -> String {
-    if is_clock { nanoseconds(period) } else { count(period) }
+pub fn period(period: u64, measure: Measure) -> String {
+    match measure {
+        Measure::Count => count(period),
+        Measure::CpuTime | Measure::Time => nanoseconds(period),
+        Measure::Bytes => bytes(period),
+    }
+}
+
+/// A change in period, with its sign.
+pub fn signed(change: i128, measure: Measure) -> String {
+    let sign = ["-", "", "+"][(change.signum() + 1) as usize];
+    format!("{sign}{}", period(change.unsigned_abs() as u64, measure))
 }
 
 fn scaled(mut value: f64, step: f64, suffixes: &[&str]) -> String {

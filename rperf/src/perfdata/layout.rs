@@ -64,14 +64,15 @@ pub fn describe(
                 is_clock,
                 rate,
                 parts: vec![None; core_types.len()],
+                ..EventInfo::default()
             });
             infos.len() - 1
         });
         infos[index].parts[core_type] = Some(EventPart {
             name,
             lost: event.lost(),
-            unsampled: 0,
             branches: event.branches.clone(),
+            ..EventPart::default()
         });
         (index as u16, core_type as u16)
     };

@@ -16,8 +16,8 @@ use super::proto::{self, field};
 use super::spread;
 use super::value_types::{self, Columns};
 use crate::profile::{
-    Callers, CoreTypeInfo, Count, Detail, Dso, Extra, Frame, Function, Id, Layout, Line, Location,
-    Origin, Precision, Profile, Sample, UNKNOWN,
+    CUT, Callers, CoreTypeInfo, Count, Detail, Dso, Extra, Frame, Function, Id, Layout, Line,
+    Location, Origin, Precision, Profile, Sample, UNKNOWN,
 };
 
 const MAX_DEPTH: usize = 4096;
@@ -192,8 +192,11 @@ impl<'a> Reader<'a> {
                     name,
                     is_inlined,
                 });
+                // The offset of a cut is its reason, which every view shows.
+                let is_cut = profile.names[name].raw() == CUT;
+                let kept = if is_cut { mapping.and_then(in_file) } else { offset };
                 let location =
-                    profile.locations.intern(Location { function, offset: offset.unwrap_or(0) });
+                    profile.locations.intern(Location { function, offset: kept.unwrap_or(0) });
                 let file =
                     tables.functions.get(&line.function).map_or("", |it| tables.string(it.file));
                 let name = profile.names[name].raw();

@@ -3,12 +3,13 @@ use std::io::Write;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use prost::encoding;
+use rperf_common::unwind::Cut;
 
 use super::proto::{self, field};
 use super::{read, write};
 use crate::output::json;
-use crate::profile::example::{add, hybrid};
-use crate::profile::{Count, Detail, Location, Profile, Sample};
+use crate::profile::example::{add, add_cut, empty, hybrid};
+use crate::profile::{Count, Detail, Location, Precision, Profile, Sample};
 use crate::view::{Options, keys};
 
 fn example() -> Profile {
@@ -185,5 +186,24 @@ proptest! {
             profile.samples().map(|(sample, count)| (place(sample), count)).collect::<std::collections::BTreeMap<_, _>>()
         };
         prop_assert_eq!(instructions(&read_all(&written(&profile)).unwrap()), instructions(&profile));
+    }
+}
+
+#[test]
+fn reasons_for_cut_stacks_survive_a_file_at_any_precision() {
+    let mut profile = empty(&["cpu-clock"], &["cpu"]);
+    add(&mut profile, (0, 0), "app;app!main;app!work", 50, 50);
+    add_cut(&mut profile, 0, 100);
+    Cut::ALL.into_iter().for_each(|cut| add_cut(&mut profile, cut.mark(), cut.mark()));
+    let mut expected: serde_json::Value =
+        Cut::ALL.into_iter().map(|cut| (cut.name(), cut.mark())).collect();
+    expected["unexplained"] = 101.into();
+    for precision in [Precision::File, Precision::Function, Precision::Instruction] {
+        let detail = Detail { precision, ..Detail::EVERYTHING };
+        let again = read(&written(&profile), detail, &|_| ()).unwrap();
+        let table = &tables(&again)["tables"][0];
+        assert_eq!((&table["whole_stacks"], &table["cut_stacks"]), (&50.into(), &expected));
+        let rows = table["rows"].as_array().unwrap().iter();
+        assert_eq!(rows.filter(|row| row["sym"] == "[cut]").count(), 1);
     }
 }

@@ -56,7 +56,12 @@ pub fn foreign_events(types: &[(&str, &str)]) -> Vec<(EventInfo, Columns)> {
         let (name, unit) = types[period];
         let parts = vec![Some(EventPart { name: name.to_owned(), ..EventPart::default() })];
         events.push((
-            EventInfo { name: name.to_owned(), is_clock: unit == NANOSECONDS, rate: None, parts },
+            EventInfo {
+                name: name.to_owned(),
+                is_clock: unit == NANOSECONDS,
+                parts,
+                ..EventInfo::default()
+            },
             columns,
         ));
         column = period + 1;

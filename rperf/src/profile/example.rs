@@ -20,6 +20,7 @@ pub fn empty(events: &[&str], core_types: &[&str]) -> Profile {
             is_clock: name.ends_with("clock"),
             rate: Some(Rate::Frequency(2000)),
             parts,
+            ..EventInfo::default()
         }
     };
     let core_type = |(cpu, name): (usize, &&str)| CoreTypeInfo {
@@ -73,6 +74,16 @@ pub fn add(
     let sample =
         Sample { origin: profile.origins.intern(origin), location, callers, extra: Extra::NONE };
     profile.add(sample, Count { samples, period });
+}
+
+/// Adds samples of `app!work` whose stack ends in a cut with this mark.
+pub fn add_cut(profile: &mut Profile, mark: u64, samples: u64) {
+    let mut alone = Profile::new(profile.layout.clone());
+    add(&mut alone, (0, 0), "app;[unknown]![cut];app!work", samples, samples);
+    let (cut, location) = alone.locations.iter().map(|(id, at)| (id, *at)).next().unwrap();
+    let marked = alone.locations.intern(Location { offset: mark, ..location });
+    alone.replace_locations(&[(cut, marked)].into_iter().collect());
+    profile.merge(&alone);
 }
 
 /// The same loop on a big and a little core, where it takes twice the cycles.

@@ -33,12 +33,21 @@ pub struct CoreTypeInfo {
     pub cpus: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct EventInfo {
     /// The name without a core PMU, such as `cycles`.
     pub name: String,
-    /// Whether periods are nanoseconds.
+    /// Whether periods are nanoseconds of CPU time.
     pub is_clock: bool,
+    /// What the periods of another tool's event are in, such as `bytes`. See [`Self::unit`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unit: Option<String>,
+    /// What another tool calls the number of samples, such as `alloc_objects`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub samples_name: Option<String>,
+    /// Periods have no sign, so an event's negative values are a second event, which names it here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub negative_of: Option<String>,
     pub rate: Option<Rate>,
     /// For each core type, the event's part there, unless it does not run there.
     pub parts: Vec<Option<EventPart>>,
@@ -51,6 +60,9 @@ pub struct EventPart {
     pub name: String,
     /// Samples that rperf or the recording dropped.
     pub lost: u64,
+    /// The period of those samples; 0 if the source does not know it.
+    #[serde(default)]
+    pub lost_period: u64,
     /// The period that the kernel counted and never sampled.
     pub unsampled: u64,
     #[serde(default, skip_serializing_if = "BranchStats::is_empty")]
@@ -79,7 +91,8 @@ impl Layout {
                 event.name_on(core_type).map(|name| EventPart { name, ..EventPart::default() })
             };
             let parts = core_types.iter().map(part).collect();
-            EventInfo { name: event.name.clone(), is_clock: event.is_clock, rate, parts }
+            let (name, is_clock) = (event.name.clone(), event.is_clock);
+            EventInfo { name, is_clock, rate, parts, ..EventInfo::default() }
         };
         let core_type = |core_type: &CoreType| CoreTypeInfo {
             name: core_type.name.clone(),
@@ -129,7 +142,26 @@ impl Layout {
     }
 }
 
+impl EventPart {
+    pub fn add(&mut self, other: &Self) {
+        self.lost = self.lost.saturating_add(other.lost);
+        self.lost_period = self.lost_period.saturating_add(other.lost_period);
+        self.unsampled = self.unsampled.saturating_add(other.unsampled);
+        self.branches.add(other.branches.0);
+    }
+
+    /// Starts counting afresh.
+    pub fn zero(&mut self) {
+        *self = Self { name: std::mem::take(&mut self.name), ..Self::default() };
+    }
+}
+
 impl EventInfo {
+    /// What periods are in, by pprof's names: `nanoseconds`, `bytes`, `count` or a file's own word.
+    pub fn unit(&self) -> &str {
+        self.unit.as_deref().unwrap_or(if self.is_clock { "nanoseconds" } else { "count" })
+    }
+
     /// The core types on which the event runs, with its part on each.
     pub fn core_types(&self) -> impl Iterator<Item = (usize, &EventPart)> {
         self.parts

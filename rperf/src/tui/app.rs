@@ -3,7 +3,7 @@
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::annotator::Annotator;
-use super::bindings::{self, Action, Place};
+use super::bindings::{self, Action, Screen};
 use super::flame::FlameView;
 use super::pane::{Folding, Pane, RowName};
 use super::status::Status;
@@ -28,6 +28,7 @@ pub enum Mode {
     /// With the lines scrolled.
     Help(u16),
     Details(u16),
+    Notes(u16),
 }
 
 pub struct App {
@@ -82,8 +83,8 @@ impl App {
         self.panes.get(self.focus)
     }
 
-    pub fn place(&self) -> Place {
-        if self.annotator.view().is_some() { Place::Code } else { Place::Overview }
+    pub fn screen(&self) -> Screen {
+        if self.annotator.view().is_some() { Screen::Code } else { Screen::Overview }
     }
 
     /// Call whenever the profile or the options have changed.
@@ -141,7 +142,7 @@ impl App {
     pub fn press(&mut self, key: KeyEvent, profile: &Profile) -> Option<Action> {
         self.message = None;
         let is_plain = !key.modifiers.contains(KeyModifiers::CONTROL);
-        let is_annotating = self.place() == Place::Code;
+        let is_annotating = self.screen() == Screen::Code;
         match (self.mode, key.code) {
             (Mode::Search, KeyCode::Char(typed)) if is_plain => {
                 self.edit_search(profile, |search| search.push(typed))
@@ -158,7 +159,7 @@ impl App {
             (Mode::SortMenu(cursor), KeyCode::Char(' ')) => {
                 self.toggle_key(self.menu_keys(profile)[cursor], profile)
             }
-            _ => return self.act(bindings::action(key, self.place())?, profile),
+            _ => return self.act(bindings::action(key, self.screen())?, profile),
         }
         None
     }
@@ -179,9 +180,10 @@ impl App {
             (Mode::SortMenu(cursor), Action::Move(lines)) => {
                 *cursor = cursor.saturating_add_signed(lines).min(menu_length - 1)
             }
-            (Mode::Help(scroll) | Mode::Details(scroll), Action::Move(lines)) => {
-                *scroll = scroll.saturating_add_signed(lines.clamp(-99, 99) as i16)
-            }
+            (
+                Mode::Help(scroll) | Mode::Details(scroll) | Mode::Notes(scroll),
+                Action::Move(lines),
+            ) => *scroll = scroll.saturating_add_signed(lines.clamp(-99, 99) as i16),
             _ => self.mode = Mode::Table,
         }
         None
@@ -239,6 +241,7 @@ impl App {
             Action::SortMenu => self.mode = Mode::SortMenu(0),
             Action::Help => self.mode = Mode::Help(0),
             Action::Details => self.mode = Mode::Details(0),
+            Action::Notes => self.mode = Mode::Notes(0),
             Action::Enter if self.is_choosing() => self.annotate(profile),
             Action::Enter => self.enter(profile),
             Action::Back => self.back(profile),
@@ -328,7 +331,7 @@ impl App {
     }
 
     fn edit_search(&mut self, profile: &Profile, edit: impl FnOnce(&mut String)) {
-        if self.place() == Place::Code {
+        if self.screen() == Screen::Code {
             return self.search_code(profile, edit);
         }
         edit(&mut self.search);

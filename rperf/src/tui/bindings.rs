@@ -6,7 +6,7 @@ use crossterm::event::KeyCode::{
 use crossterm::event::{KeyEvent, KeyModifiers};
 
 use self::CodeAction::{Hottest, NextHot, NextMatch, Source, Syntax};
-use self::Place::{Code, Overview};
+use self::Screen::{Code, Overview};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -35,6 +35,7 @@ pub enum Action {
     CoreColours,
     Samples,
     Details,
+    Notes,
     Freeze,
     Zero,
     Save,
@@ -56,7 +57,7 @@ pub enum CodeAction {
 
 /// Where the user is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum Screen {
     /// The tables or the flame graph.
     Overview,
     /// An annotated function.
@@ -65,7 +66,7 @@ pub enum Place {
 
 pub struct Binding {
     /// `None` if it works everywhere.
-    place: Option<Place>,
+    screen: Option<Screen>,
     keys: &'static [(KeyCode, Action)],
     pub label: &'static str,
     pub help: &'static str,
@@ -79,12 +80,12 @@ const fn bind(
     help: &'static str,
     hint: Option<&'static str>,
 ) -> Binding {
-    Binding { place: None, keys, label, help, hint }
+    Binding { screen: None, keys, label, help, hint }
 }
 
 impl Binding {
-    const fn only(self, place: Place) -> Self {
-        Self { place: Some(place), ..self }
+    const fn only(self, screen: Screen) -> Self {
+        Self { screen: Some(screen), ..self }
     }
 }
 
@@ -123,6 +124,7 @@ const BINDINGS: &[Binding] = &[
     bind("i", &[(Char('i'), Action::HideIdle)], "hide the idle task", None).only(Overview),
     bind("v", &[(Char('v'), Action::Details)], "the row's full name and path", Some("full name")).only(Overview),
     bind("n", &[(Char('n'), Action::Samples)], "samples; in flames, next match", None).only(Overview),
+    bind("!", &[(Char('!'), Action::Notes)], "all notes", None),
     bind("z", &[(Char('z'), Action::Zero)], "zero the counts", Some("zero")),
     bind("P", &[(Char('P'), Action::Save)], "save the profile", None),
     bind("T", &[(Char('T'), Action::Timeline)], "pick a range of time", None),
@@ -134,17 +136,17 @@ const BINDINGS: &[Binding] = &[
     bind("Home End", &[(Home, Action::Move(-FAR)), (End, Action::Move(FAR))], "first row, last row", None),
 ];
 
-pub fn at(place: Place) -> impl Iterator<Item = &'static Binding> {
-    BINDINGS.iter().filter(move |binding| binding.place.is_none_or(|only| only == place))
+pub fn at(screen: Screen) -> impl Iterator<Item = &'static Binding> {
+    BINDINGS.iter().filter(move |binding| binding.screen.is_none_or(|only| only == screen))
 }
 
-pub fn action(key: KeyEvent, place: Place) -> Option<Action> {
+pub fn action(key: KeyEvent, screen: Screen) -> Option<Action> {
     match (key.code, key.modifiers.contains(KeyModifiers::CONTROL)) {
         (Char('c'), true) => Some(Action::Quit),
         (Char('z'), true) => Some(Action::Suspend),
         (Char('l'), true) => Some(Action::Redraw),
         (_, true) => None,
-        _ => at(place)
+        _ => at(screen)
             .flat_map(|binding| binding.keys)
             .find(|(code, _)| *code == key.code)
             .map(|(_, action)| *action),
@@ -157,9 +159,9 @@ mod tests {
 
     #[test]
     fn no_key_has_two_meanings() {
-        for place in [Overview, Code] {
-            for (code, meaning) in at(place).flat_map(|binding| binding.keys) {
-                assert_eq!(action((*code).into(), place), Some(*meaning));
+        for screen in [Overview, Code] {
+            for (code, meaning) in at(screen).flat_map(|binding| binding.keys) {
+                assert_eq!(action((*code).into(), screen), Some(*meaning));
             }
         }
     }

@@ -10,7 +10,7 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::Line;
 use ratatui::widgets::{Sparkline, SparklineBar};
 
-use super::bindings::{self, Action, Place};
+use super::bindings::{self, Action, Screen};
 use super::theme;
 use crate::history::{Activity, Span, Window, clock};
 use crate::output::units;
@@ -92,7 +92,7 @@ impl Timeline {
     pub fn press(&mut self, key: KeyEvent) -> Reaction {
         let last = self.slots - 1;
         let Some(mut picking) = self.picking else {
-            if bindings::action(key, Place::Overview) != Some(Action::Timeline) {
+            if bindings::action(key, Screen::Overview) != Some(Action::Timeline) {
                 return Reaction::Ignored;
             }
             self.picking = Some(Picking { cursor: last, mark: None });

@@ -1,11 +1,8 @@
 //! Stacks merged into one tree, outermost frames first. Call graphs and flame graphs read it.
 
-use std::hash::BuildHasher;
 use std::ops::Range;
 
-use foldhash::fast::RandomState;
-use hashbrown::HashTable;
-
+use super::numbering::Numbering;
 use crate::profile::{Frame, Id, Location, Profile, Sample};
 
 /// An index into a tree.
@@ -70,8 +67,7 @@ impl CallTree {
 pub struct Builder {
     /// Each node's parent, which comes before it, and its label.
     links: Vec<(Node, u32)>,
-    by_link: HashTable<Node>,
-    hasher: RandomState,
+    by_link: Numbering,
     own: Vec<u64>,
     lanes: usize,
     /// For each frame of the profile: the node that it was last put under, and where it ended up.
@@ -84,8 +80,7 @@ impl Builder {
     pub fn new(lanes: usize) -> Self {
         Self {
             links: vec![(ROOT, 0)],
-            by_link: HashTable::new(),
-            hasher: RandomState::default(),
+            by_link: Numbering::default(),
             own: vec![0; lanes],
             lanes,
             placed: Vec::new(),
@@ -94,14 +89,9 @@ impl Builder {
     }
 
     pub fn child(&mut self, parent: Node, label: u32) -> Node {
-        let (link, links, hasher) = ((parent, label), &self.links, &self.hasher);
-        let entry = self.by_link.entry(
-            hasher.hash_one(link),
-            |&node| links[node as usize] == link,
-            |&node| hasher.hash_one(links[node as usize]),
-        );
-        let node = *entry.or_insert(links.len() as Node).get();
-        if node as usize == links.len() {
+        let link = (parent, label);
+        let node = self.by_link.place(&link, &self.links, |link| link);
+        if node as usize == self.links.len() {
             self.links.push(link);
             self.own.resize(self.own.len() + self.lanes, 0);
         }

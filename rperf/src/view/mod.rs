@@ -4,6 +4,7 @@
 pub mod branch_keys;
 pub mod call_graph;
 pub mod call_tree;
+mod cuts;
 pub mod data_source;
 pub mod diff;
 mod filter;
@@ -13,6 +14,7 @@ pub mod hierarchy;
 pub mod keys;
 pub mod latency;
 pub mod load_keys;
+mod numbering;
 mod row;
 #[cfg(test)]
 mod stack_tests;
@@ -20,6 +22,7 @@ mod stack_tests;
 mod tests;
 
 pub use self::call_graph::{CallGraph, Order};
+pub use self::cuts::Cuts;
 pub use self::filter::{Condition, Filter};
 use self::group::Grouped;
 use self::keys::Needs;
@@ -27,7 +30,7 @@ pub use self::keys::{Key, Value};
 use self::row::Ties;
 pub use self::row::{Codes, Part, Row};
 use crate::profile::{
-    BranchStats, Count, Detail, EventInfo, Extras, Origin, Precision, Profile, Slice, Unit,
+    BranchStats, Count, Detail, EventPart, Extras, Origin, Precision, Profile, Slice, Unit,
 };
 
 pub const NOTHING_TO_MERGE: &str = "--hybrid-merge: no events to merge across core PMUs";
@@ -120,9 +123,15 @@ pub struct Table {
     /// The part of `total` that passes the filter.
     pub shown: Count,
     pub lost: u64,
+    /// With `total.period` and `unsampled`, it adds up to all that the kernel counted.
+    pub lost_period: u64,
     pub unsampled: u64,
     /// The samples whose stacks were not cut, if there are stacks.
     pub whole_stacks: Option<u64>,
+    /// The other samples, by their reasons.
+    pub cut_stacks: Cuts,
+    /// For an event that has negative values, by each row's codes: its period less the negative one.
+    pub net: foldhash::HashMap<Codes, i128>,
     /// In a table of branches. No filter changes them.
     pub branches: Option<BranchStats>,
     /// In a table of memory accesses, by each row's codes.
@@ -170,7 +179,7 @@ pub fn tables(profile: &Profile, options: &Options) -> Vec<Table> {
     for (index, (event, mut grouped)) in
         profile.layout.events.iter().zip(group::by_event(profile, options)).enumerate()
     {
-        let mut rows = std::mem::take(&mut grouped.rows).all;
+        let mut rows = std::mem::take(&mut grouped.rows);
         for slice in profile.layout.slices(event, options.merge) {
             let rows = match slice.core_type {
                 Some(core_type) => {
@@ -178,9 +187,10 @@ pub fn tables(profile: &Profile, options: &Options) -> Vec<Table> {
                 }
                 None => std::mem::take(&mut rows),
             };
-            tables.push(table(index, event, &grouped, slice, options, rows));
+            tables.push(table(profile, index, &grouped, slice, options, rows));
         }
     }
+    fill_net(profile, &mut tables);
     for table in &mut tables {
         if options.unit == Unit::Loads {
             table.latencies = latency::by_row(profile, options, table);
@@ -195,17 +205,26 @@ pub fn tables(profile: &Profile, options: &Options) -> Vec<Table> {
 }
 
 fn table(
+    profile: &Profile,
     index: usize,
-    event: &EventInfo,
     grouped: &Grouped,
     Slice { name, core_type, core_types }: Slice,
     options: &Options,
     rows: Vec<Row>,
 ) -> Table {
+    let event = &profile.layout.events[index];
     let parts = || core_types.iter().filter_map(|&core_type| event.parts[core_type].as_ref());
+    let mut missed = EventPart::default();
+    parts().for_each(|part| missed.add(part));
     let sum =
         |counts: &[Count]| core_types.iter().map(|&core_type| counts[core_type]).sum::<Count>();
     let (total, shown) = (sum(&grouped.totals), sum(&grouped.shown));
+    // Where a source knows only how many samples it lost, they are taken to be like the others.
+    if missed.lost_period == 0 && options.unit == Unit::Samples {
+        missed.lost_period = total.part(missed.lost).period;
+    }
+    let cut_stacks: Cuts = core_types.iter().map(|&core_type| &grouped.cuts[core_type]).sum();
+    let are_cuts_marked = options.has_stacks(profile) && !profile.layout.has_unchecked_stacks;
     Table {
         event: index,
         name,
@@ -216,14 +235,33 @@ fn table(
             .collect(),
         total,
         shown,
-        lost: parts().fold(0, |sum, part| part.lost.saturating_add(sum)),
-        unsampled: parts().fold(0, |sum, part| part.unsampled.saturating_add(sum)),
-        whole_stacks: grouped.whole_stacks.as_deref().map(|whole| sum(whole).samples),
-        branches: (options.unit == Unit::Branches)
-            .then(|| parts().map(|part| &part.branches).sum()),
+        lost: missed.lost,
+        lost_period: missed.lost_period,
+        unsampled: missed.unsampled,
+        whole_stacks: are_cuts_marked.then(|| total.samples.saturating_sub(cut_stacks.samples())),
+        cut_stacks,
+        net: Default::default(),
+        branches: (options.unit == Unit::Branches).then_some(missed.branches),
         latencies: Default::default(),
         whole: if options.relative { shown.period } else { total.period },
         rows,
+    }
+}
+
+/// Subtracts the table of each event's negative values from that of its positive ones.
+fn fill_net(profile: &Profile, tables: &mut [Table]) {
+    let event = |table: &Table| &profile.layout.events[table.event];
+    for negative in 0..tables.len() {
+        let Some(name) = &event(&tables[negative]).negative_of else { continue };
+        let Some(positive) = tables.iter().position(|it| event(it).name == *name) else { continue };
+        let mut net = foldhash::HashMap::<Codes, i128>::default();
+        for (table, sign) in [(positive, 1), (negative, -1)] {
+            for row in &tables[table].rows {
+                *net.entry(row.codes.clone()).or_default() += sign * i128::from(row.own.period);
+            }
+        }
+        tables[positive].net.clone_from(&net);
+        tables[negative].net = net;
     }
 }
 

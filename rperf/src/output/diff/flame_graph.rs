@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use super::sentence;
 use crate::output::flame_graph::{RESOLUTION, svg};
+use crate::output::units::Measure;
 use crate::view::call_tree::ROOT;
 use crate::view::diff::{Change, Diff, DiffFlame};
 
@@ -29,7 +30,7 @@ pub fn write(out: &mut dyn Write, diff: &Diff, stacks: &DiffFlame) -> io::Result
         let change = stacks.change(block.node, blocks.len());
         frames.push(svg::Frame {
             name: &flame.label(block.node).name,
-            facts: sentence(&change, event.is_clock),
+            facts: sentence(&change, Measure::of(event)),
             depth: block.depth,
             start: block.start,
             weight: stacks.width(block.node),

@@ -50,10 +50,12 @@ impl Serialize for Of<'_, DiffTable> {
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("event", &new.name)?;
         map.serialize_entry("core_type", &new.core_type.map(name))?;
+        map.serialize_entry("unit", diff.profile.layout.events[new.event].unit())?;
         for (key, side) in SIDES.into_iter().zip(&table.sides) {
             let Count { samples, period } = side.total;
             let fields = json!({"event": side.name, "samples": samples, "period": period,
-                                "lost": side.lost, "unsampled": side.unsampled});
+                                "lost": side.lost, "lost_period": side.lost_period,
+                                "unsampled": side.unsampled});
             map.serialize_entry(key, &fields)?;
         }
         write_verdict(&mut map, &table.total)?;

@@ -4,14 +4,8 @@ pub mod flame_graph;
 pub mod json;
 pub mod text;
 
-use super::units;
+use super::units::{self, Measure};
 use crate::view::diff::Change;
-
-/// The change in period, with its sign.
-fn amount(change: &Change, is_clock: bool) -> String {
-    let sign = ["-", "", "+"][(change.period().signum() + 1) as usize];
-    format!("{sign}{}", units::period(change.period().unsigned_abs() as u64, is_clock))
-}
 
 /// The change as a share of what there was before.
 fn percent(change: &Change) -> String {
@@ -32,9 +26,12 @@ fn verdict(change: &Change) -> &'static str {
 }
 
 /// Such as `2.00 s -> 1.20 s, -800 ms (-40.0%)`.
-fn sentence(change: &Change, is_clock: bool) -> String {
-    let [before, after] =
-        [change.before, change.after].map(|it| units::period(it.period, is_clock));
+fn sentence(change: &Change, measure: Measure) -> String {
+    let [before, after] = [change.before, change.after].map(|it| units::period(it.period, measure));
     let noise = if change.is_noise { ", within noise" } else { "" };
-    format!("{before} -> {after}, {} ({}){noise}", amount(change, is_clock), percent(change))
+    format!(
+        "{before} -> {after}, {} ({}){noise}",
+        units::signed(change.period(), measure),
+        percent(change)
+    )
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::{amount, percent, sentence, verdict};
+use super::{percent, sentence, verdict};
 use crate::output::columns::{Column, Sheet};
 use crate::output::grid::Grid;
 use crate::output::names::printable;
@@ -44,9 +44,9 @@ fn write_heading(
         let facts = Sheet { table: side, ..sheet }.sampling(duration).join(", ");
         writeln!(out, "# {:7} {facts}", format!("{name}:"))?;
     }
-    writeln!(out, "# Total:  {}", sentence(&table.total, sheet.is_clock()))?;
+    writeln!(out, "# Total:  {}", sentence(&table.total, sheet.measure()))?;
     if let Some(shown) = &table.shown {
-        writeln!(out, "# Passing the filter: {}", sentence(shown, sheet.is_clock()))?;
+        writeln!(out, "# Passing the filter: {}", sentence(shown, sheet.measure()))?;
     }
     let coverage = sheet.coverage().filter(|_| !sheet.table.is_merged());
     let coverage = coverage.map(|coverage| format!("Core type: {coverage}"));
@@ -59,14 +59,14 @@ type Cell<'a> = Box<dyn Fn(&DiffRow) -> String + 'a>;
 /// Each column's header, whether it holds words, and its cells.
 fn columns<'a>(sheet: Sheet<'a>) -> Vec<((String, bool), Cell<'a>)> {
     let Sheet { profile, options, table } = sheet;
-    let is_clock = sheet.is_clock();
+    let measure = sheet.measure();
     let period = move |period: u64| match options.show_period {
         true => period.to_string(),
-        false => units::period(period, is_clock),
+        false => units::period(period, measure),
     };
     let signed = move |change: &Change| match options.show_period {
         true => format!("{:+}", change.period()),
-        false => amount(change, is_clock),
+        false => units::signed(change.period(), measure),
     };
     let mut columns = Vec::new();
     let mut add = |header: &str, is_name, cell: Cell<'a>| {

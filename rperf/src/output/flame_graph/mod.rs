@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use foldhash::quality::FixedState;
 
 use super::names::printable;
-use super::units;
+use super::units::{self, Measure};
 use crate::profile::Profile;
 use crate::view::Options;
 use crate::view::call_tree::{Node, ROOT};
@@ -50,9 +50,9 @@ pub fn write(
 pub fn facts(flame: &Flame, node: Node, profile: &Profile, event: usize) -> String {
     let (tree, layout) = (&flame.tree, &profile.layout);
     let share = |weight: u64| 100.0 * weight as f64 / tree.weight(ROOT).max(1) as f64;
-    let is_clock = layout.events.get(event).is_some_and(|event| event.is_clock);
+    let measure = layout.events.get(event).map_or(Measure::Count, Measure::of);
     let (weight, own) = (tree.weight(node), tree.own(node));
-    let period = units::period(weight, is_clock);
+    let period = units::period(weight, measure);
     let mut facts = format!("{:.2}%, {period}, self {:.2}%", share(weight), share(own));
     for (core_type, &part) in layout.core_types.iter().zip(tree.lanes(node)) {
         if layout.is_hybrid() && part > 0 {

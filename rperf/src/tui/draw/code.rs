@@ -6,8 +6,8 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span, Text};
 use unicode_width::UnicodeWidthStr;
 
-use super::popup::wrapped;
 use crate::output::annotation::{Column, Measure, Page};
+use crate::output::names::wrapped;
 use crate::output::names::{fit, printable};
 use crate::profile::Profile;
 use crate::tui::app::App;

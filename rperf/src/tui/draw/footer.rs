@@ -4,7 +4,7 @@ use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use crate::output::names::printable;
+use crate::output::names::{printable, wrapped};
 use crate::profile::Profile;
 use crate::tui::app::{App, Mode};
 use crate::tui::bindings;
@@ -12,12 +12,16 @@ use crate::tui::flame::FlameView;
 use crate::tui::theme;
 use crate::view::call_tree::ROOT;
 
+/// The lines of the app's message, which takes the place of all else.
+pub fn message(app: &App, width: usize) -> Vec<Line<'static>> {
+    let lines = app.message.iter().flat_map(|it| wrapped(&printable(it), width.saturating_sub(1)));
+    lines.map(|line| Line::styled(format!(" {line}"), theme::caution())).collect()
+}
+
 pub fn render(frame: &mut Frame, area: Rect, app: &App, profile: &Profile) {
     let mut line = Line::default();
     let search = app.annotator.view().map_or(&app.search, |view| &view.search);
-    if let Some(message) = &app.message {
-        line.push_span(Span::styled(format!(" {}", printable(message)), theme::caution()));
-    } else if app.mode == Mode::Search || !search.is_empty() {
+    if app.mode == Mode::Search || !search.is_empty() {
         line.extend([Span::styled(" /", theme::accent()), printable(search).into_owned().into()]);
         if app.mode == Mode::Search {
             frame.set_cursor_position((
@@ -37,7 +41,7 @@ pub fn render(frame: &mut Frame, area: Rect, app: &App, profile: &Profile) {
             "sort" | "tree" | "file" | "thread" | "full name" => app.flame.is_none(),
             _ => true,
         };
-        for (binding, hint) in bindings::at(app.place())
+        for (binding, hint) in bindings::at(app.screen())
             .filter_map(|binding| Some((binding, binding.hint.filter(|hint| applies(hint))?)))
         {
             let expands = app.flame.is_none() && app.options.shown_call_graph(profile).is_some();

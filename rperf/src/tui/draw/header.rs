@@ -1,18 +1,21 @@
 //! The lines above the tables: the event, the losses, the target and rperf's own cost.
 
+use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use crate::annotate::by_origin;
 use crate::output::columns::Sheet;
-use crate::output::names::{clip, fit, printable};
+use crate::output::names::{clip, fit, printable, wrapped};
+use crate::output::units::Measure;
 use crate::output::{summary, units};
-use crate::profile::Profile;
+use crate::profile::{Count, Profile};
 use crate::tui::app::App;
 use crate::tui::{calls, theme};
 use crate::view::{Filter, Table};
 
-pub fn lines(app: &App, profile: &Profile, width: usize) -> Vec<Line<'static>> {
+pub fn lines(app: &App, profile: &Profile, area: Rect) -> Vec<Line<'static>> {
+    let width = usize::from(area.width);
     let mut lines = vec![run_line(app, width), event_line(app, profile)];
     let sheet = app.pane().map(|pane| Sheet { profile, options: &app.options, table: &pane.table });
     let is_narrowed = app.annotator.view().is_none() || !by_origin(&app.options.filter).is_empty();
@@ -26,16 +29,34 @@ pub fn lines(app: &App, profile: &Profile, width: usize) -> Vec<Line<'static>> {
             Span::styled(share, theme::FAINT),
         ]));
     }
-    let cautions = profile
-        .notes
-        .iter()
-        .take(4)
-        .cloned()
-        .chain(sheet.into_iter().flat_map(|sheet| sheet.cautions()));
-    lines.extend(
-        cautions.map(|caution| Line::styled(format!(" {}", printable(&caution)), theme::caution())),
-    );
+    let tables = || app.panes.iter().map(|pane| &pane.table);
+    let samples = tables().map(|table| table.total).sum::<Count>().samples;
+    let cuts = summary::cut_stacks(&tables().map(|table| &table.cut_stacks).sum(), samples);
+    let indented = |text: &String, style| {
+        let lines = wrapped(&printable(text), width.saturating_sub(2));
+        lines.into_iter().map(move |line| Line::styled(format!(" {line}"), style))
+    };
+    lines.extend(cuts.iter().flat_map(|cuts| indented(cuts, theme::FAINT)));
+    // Notes leave half of the screen to the tables. One that does not fit is left out whole.
+    let notes = notes(app, profile);
+    let room = usize::from(area.height / 2);
+    for (index, note) in notes.iter().enumerate() {
+        let (note, left) = (indented(note, theme::caution()), notes.len() - index);
+        if lines.len() + note.len() + usize::from(left > 1) > room {
+            let more =
+                format!(" {left} more {}: ! shows all", if left > 1 { "notes" } else { "note" });
+            lines.push(Line::styled(more, theme::caution()));
+            break;
+        }
+        lines.extend(note);
+    }
     lines
+}
+
+/// The profile's notes, and the cautions about the current table.
+pub fn notes(app: &App, profile: &Profile) -> Vec<String> {
+    let sheet = app.pane().map(|pane| Sheet { profile, options: &app.options, table: &pane.table });
+    profile.notes.iter().cloned().chain(sheet.into_iter().flat_map(|it| it.cautions())).collect()
 }
 
 fn run_line(app: &App, width: usize) -> Line<'static> {
@@ -78,12 +99,16 @@ fn event_line(app: &App, profile: &Profile) -> Line<'static> {
         summary::rate(event).map(plain),
         Some(plain(format!("{} samples", units::count(sum(|table| table.total.samples))))),
         Some(Span::styled(
-            format!("{} lost", units::count(lost)),
+            format!(
+                "{} lost{}",
+                units::count(lost),
+                summary::lost_period(sum(|table| table.lost_period), event)
+            ),
             if lost > 0 { theme::alarm() } else { Style::new() },
         )),
         (unsampled > 0).then(|| {
             Span::styled(
-                format!("{} unsampled", units::period(unsampled, event.is_clock)),
+                format!("{} unsampled", units::period(unsampled, Measure::of(event))),
                 theme::caution(),
             )
         }),

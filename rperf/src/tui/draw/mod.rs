@@ -22,9 +22,12 @@ use crate::profile::{Profile, Unit};
 const PANE_WIDTH: u16 = 76;
 
 pub fn screen(frame: &mut Frame, app: &mut App, profile: &Profile) {
-    let header = header::lines(app, profile, frame.area().width.into());
-    let rows =
-        [Constraint::Length(header.len() as u16), Constraint::Fill(1), Constraint::Length(1)];
+    let header = header::lines(app, profile, frame.area());
+    let message = footer::message(app, frame.area().width.into());
+    let footer_height = message.len().clamp(1, usize::from(frame.area().height / 4).max(1));
+    let [header_height, footer_height] =
+        [header.len(), footer_height].map(|it| Constraint::Length(it as u16));
+    let rows = [header_height, Constraint::Fill(1), footer_height];
     let [top, mut body, bottom] = Layout::vertical(rows).areas(frame.area());
     frame.render_widget(Text::from(header), top);
     if let Some(timeline) = &mut app.timeline {
@@ -40,11 +43,17 @@ pub fn screen(frame: &mut Frame, app: &mut App, profile: &Profile) {
         Some(view) => flame::render(frame, body, view, profile, app.event, &app.search),
         None => tables(frame, body, app, profile),
     }
-    footer::render(frame, bottom, app, profile);
+    match message.is_empty() {
+        true => footer::render(frame, bottom, app, profile),
+        false => frame.render_widget(Text::from(message), bottom),
+    }
     match app.mode {
-        Mode::Help(scroll) => app.mode = Mode::Help(popup::help(frame, app.place(), scroll)),
+        Mode::Help(scroll) => app.mode = Mode::Help(popup::help(frame, app.screen(), scroll)),
         Mode::Details(scroll) => {
             app.mode = Mode::Details(popup::details(frame, app, profile, scroll))
+        }
+        Mode::Notes(scroll) => {
+            app.mode = Mode::Notes(popup::notes(frame, &header::notes(app, profile), scroll))
         }
         Mode::SortMenu(cursor) => popup::sort_menu(frame, app, profile, cursor),
         Mode::Table | Mode::Search => {}

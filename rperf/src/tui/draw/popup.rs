@@ -8,21 +8,23 @@ use ratatui::widgets::{Block, BorderType, Clear, Padding, Paragraph};
 
 use crate::annotate::File;
 use crate::output::columns::label;
-use crate::output::names::printable;
+use crate::output::names::{printable, wrapped};
 use crate::profile::Profile;
 use crate::tui::app::App;
-use crate::tui::bindings::{self, Binding, Place};
+use crate::tui::bindings::{self, Binding, Screen};
 use crate::tui::pane::Pane;
 use crate::tui::theme;
 use crate::view::keys;
 
 /// The border and padding on both sides.
 const MARGIN: u16 = 4;
+/// A box scrolls by a 16-bit number.
+const MAX_LINES: usize = 60_000;
 
 /// Gives `scroll`, limited to what the text needs.
 fn show(frame: &mut Frame, title: &str, hint: &str, text: Text, scroll: u16) -> u16 {
     let (width, height) =
-        (text.width().max(hint.len() + 2) as u16 + MARGIN, text.height() as u16 + 2);
+        (text.width().max(hint.len() + 2) as u16 + MARGIN, text.height().min(MAX_LINES) as u16 + 2);
     let area = frame.area().centered(Constraint::Length(width), Constraint::Length(height));
     let scroll = scroll.min(height.saturating_sub(area.height));
     let block = Block::bordered()
@@ -35,21 +37,16 @@ fn show(frame: &mut Frame, title: &str, hint: &str, text: Text, scroll: u16) -> 
     scroll
 }
 
-/// Breaks at spaces, and inside words that are longer than a line.
-pub fn wrapped(text: &str, width: usize) -> Vec<String> {
-    let mut lines: Vec<String> = Vec::new();
-    for word in text.split(' ') {
-        let letters: Vec<char> = word.chars().collect();
-        match lines.last_mut().filter(|line| line.chars().count() + letters.len() < width) {
-            Some(line) => line.extend([" ", word]),
-            None => lines.extend(letters.chunks(width.max(1)).map(String::from_iter)),
-        }
-    }
-    lines
+pub fn notes(frame: &mut Frame, notes: &[String], scroll: u16) -> u16 {
+    let width = frame.area().width.saturating_sub(MARGIN).into();
+    let paragraphs: Vec<_> = notes.iter().map(|note| wrapped(&printable(note), width)).collect();
+    let lines =
+        if notes.is_empty() { vec!["None.".into()] } else { paragraphs.join(&String::new()) };
+    show(frame, "Notes", "Esc closes", lines.into_iter().collect(), scroll)
 }
 
-pub fn help(frame: &mut Frame, place: Place, scroll: u16) -> u16 {
-    let bindings: Vec<&Binding> = bindings::at(place).collect();
+pub fn help(frame: &mut Frame, screen: Screen, scroll: u16) -> u16 {
+    let bindings: Vec<&Binding> = bindings::at(screen).collect();
     let columns = if frame.area().width >= 80 { 2 } else { 1 };
     let rows = bindings.len().div_ceil(columns);
     let mut lines = vec![Line::default(); rows];

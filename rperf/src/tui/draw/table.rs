@@ -95,7 +95,7 @@ fn title(sheet: Sheet, has_focus: bool) -> Option<Line<'static>> {
         if has_focus { theme::BOLD } else { Style::new() },
     ));
     if table.core_type.is_some() {
-        let period = units::period(table.total.period, sheet.is_clock());
+        let period = units::period(table.total.period, sheet.measure());
         line.push_span(Span::styled(
             format!(
                 "  {} · {period} in {} samples",
@@ -135,7 +135,7 @@ fn lay_out(sheet: Sheet, rows: &[&Row], width: usize) -> Vec<Slot> {
         |column| column.is_none(),
         |column| matches!(column, Some(Column::Samples | Column::Period)),
         |column| matches!(column, Some(Column::Ipc(_))),
-        |column| column == Some(Column::CpuTime),
+        |column| matches!(column, Some(Column::Amount | Column::Net)),
         |column| matches!(column, Some(Column::Split(_))),
         |column| column == Some(Column::Instructions),
     ];

@@ -24,7 +24,7 @@ pub fn pair(layouts: [&Layout; 2], notes: &mut Vec<String>) -> Result<Vec<[usize
             let is_match = |&old: &usize| {
                 !is_paired[0][old]
                     && before[old].0 == *what
-                    && layouts[0].events[old].is_clock == layouts[1].events[new].is_clock
+                    && layouts[0].events[old].unit() == layouts[1].events[new].unit()
                     && (before[old].1 == *modes || !needs_same_modes)
             };
             let Some(old) = (0..before.len()).find(is_match).filter(|_| !is_paired[1][new]) else {

@@ -146,8 +146,7 @@ impl Diff {
                     sampling.add(count);
                 }
             }
-            let sum = |of: fn(&Table) -> u64| tables().map(of).fold(0, u64::saturating_add);
-            sampling.miss(sum(|table| table.lost), sum(|table| table.unsampled));
+            tables().for_each(|it| sampling.miss(it.lost_period.saturating_add(it.unsampled)));
             sampling
         });
         Noise { sides, jitter: self.jitter }

@@ -39,10 +39,9 @@ impl Sampling {
         self.samples += samples;
     }
 
-    /// Call after the last `add`.
-    pub fn miss(&mut self, lost_samples: u64, unsampled_period: u64) {
-        let mean = self.periods / self.samples.max(1.0);
-        self.missing = lost_samples as f64 * mean + unsampled_period as f64;
+    /// Adds period that was lost or never sampled.
+    pub fn miss(&mut self, period: u64) {
+        self.missing += period as f64;
     }
 
     /// The period of equal samples that would vary as much as these do.
