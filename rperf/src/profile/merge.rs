@@ -45,6 +45,7 @@ impl Profile {
             frames: Copies::of(&other.frames),
             origins: Copies::of(&other.origins),
             extras: Copies::of(&other.extras),
+            uncopied: Vec::new(),
             from: other,
             to: self,
             events,
@@ -142,6 +143,8 @@ struct Copier<'a> {
     frames: Copies<Frame>,
     origins: Copies<Origin>,
     extras: Copies<Extra>,
+    /// Scratch space for the frames of one chain, innermost first.
+    uncopied: Vec<Id<Frame>>,
 }
 
 /// Defines a method that copies an entry of `$table` the first time that it is asked for.
@@ -180,10 +183,6 @@ impl Copier<'_> {
     copy_once!(location, locations, Location, |this, old| Location {
         function: this.function(old.function),
         ..*old
-    });
-    copy_once!(frame, frames, Frame, |this, old| Frame {
-        location: this.location(old.location),
-        callers: this.callers(old.callers),
     });
     copy_once!(origin, origins, Origin, |this, old| Origin {
         event: this.events[usize::from(old.event)],
@@ -237,8 +236,20 @@ impl Copier<'_> {
         ours.spare = ours.spare.max(theirs.spare);
     }
 
-    fn callers(&mut self, callers: Callers) -> Callers {
-        callers.frame().map_or(Callers::NONE, |frame| self.frame(frame).into())
+    /// A loop, as a chain can be deeper than any thread's stack.
+    fn callers(&mut self, mut callers: Callers) -> Callers {
+        while let Some(id) = callers.frame().filter(|id| self.frames.0[id.index()].is_none()) {
+            self.uncopied.push(id);
+            callers = self.from.frames[id].callers;
+        }
+        let known = callers.frame().and_then(|id| self.frames.0[id.index()]);
+        let mut copy = known.map_or(Callers::NONE, Callers::from);
+        while let Some(id) = self.uncopied.pop() {
+            let location = self.location(self.from.frames[id].location);
+            let frame = self.to.frames.intern(Frame { location, callers: copy });
+            copy = (*self.frames.0[id.index()].insert(frame)).into();
+        }
+        copy
     }
 
     fn sample(&mut self, sample: Sample) -> Sample {
@@ -248,5 +259,25 @@ impl Copier<'_> {
             callers: self.callers(sample.callers),
             extra: self.extra(sample.extra),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::example::{add, empty};
+
+    #[test]
+    fn copies_a_chain_of_a_million_frames() {
+        let mut profile = empty(&["cycles"], &["cpu"]);
+        add(&mut profile, (0, 0), "app;app!again", 1, 1);
+        let (leaf, count) = profile.samples().next().unwrap();
+        let callers = (0..1_000_000).fold(Callers::NONE, |callers, _| {
+            profile.frames.intern(Frame { location: leaf.location, callers }).into()
+        });
+        profile.add(Sample { callers, ..leaf }, count);
+        let copy = profile.compacted();
+        let depths = copy.samples().map(|(sample, _)| copy.call_sites(sample.callers).count());
+        assert_eq!(Vec::from_iter(depths), [0, 1_000_000]);
     }
 }
