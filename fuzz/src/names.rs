@@ -18,6 +18,9 @@ pub fn seeds() -> Vec<Vec<u8>> {
         "_ZNSt6vectorISt4pairIilESaIS1_EE9push_backERKS1_@plt",
         "_ZN4shoplsIiEEDTplfp_fp0_ET_S2_",
         "_ZN4core3fmt5write17h0123456789abcdefE",
+        "camlStdlib__List__$3e$3e$3d_236",
+        "camlFib$$$5e$$2a_272",
+        "camlLedger.caf$c3$a9_3",
         "_RINvNtC3std3mem8align_ofTjB0_EE",
     ]
     .map(Vec::from)
