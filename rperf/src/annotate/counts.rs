@@ -57,7 +57,8 @@ impl Counts {
             has_strays: false,
         };
         let weighed = if options.unit == Unit::Loads { Unit::Loads } else { Unit::Samples };
-        let (places, filter) = (Places::new(&listing.subject, profile), by_origin(&options.filter));
+        let (places, filter) =
+            (SubjectOffsets::new(&listing.subject, profile), by_origin(&options.filter));
         let mut passes = filter.on(profile);
         let samples =
             |unit| profile.counts_of(unit).map(move |(sample, count)| (unit, sample, count));
@@ -121,14 +122,14 @@ pub fn by_origin(filter: &Filter) -> Filter {
 }
 
 /// Finds where a sample passes through a function. Of a recursion, the innermost call counts.
-pub(super) struct Places<'a> {
+pub(super) struct SubjectOffsets<'a> {
     profile: &'a Profile,
     is_subject: Vec<bool>,
     /// For each frame, the first in the function from there outward.
     nearest: Vec<Callers>,
 }
 
-impl<'a> Places<'a> {
+impl<'a> SubjectOffsets<'a> {
     pub fn new(subject: &Subject, profile: &'a Profile) -> Self {
         let nearest = Vec::with_capacity(profile.frames.len());
         let mut places = Self { profile, is_subject: subject.mask(profile), nearest };

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::counts::Places;
+use super::counts::SubjectOffsets;
 use super::decode::{self, Decoded, Decoder};
-use super::finder::Found;
 use super::{Finder, Flow, Reference, Source, Subject, Syntax, references, source};
+use crate::binaries::Found;
 use crate::profile::{Profile, UNKNOWN};
 use crate::symbols::{Elf, FileSymbols, Symbols};
 
@@ -83,7 +83,7 @@ impl Listing {
         let earlier = earlier.filter(|earlier| earlier.subject.file == subject.file);
         let found = earlier.and_then(|earlier| earlier.found.clone());
         let found = found.map_or_else(|| finder.find(&subject.file, profile), Ok);
-        let mut sampled = Places::new(&subject, profile).sampled();
+        let mut sampled = SubjectOffsets::new(&subject, profile).sampled();
         sampled.extend(subject.seed.map(|seed| (seed, true)));
         let mut listing = Self {
             subject,

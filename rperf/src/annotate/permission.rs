@@ -15,13 +15,13 @@ use crate::sys::users;
 const READ: u32 = 0o4;
 const SEARCH: u32 = 0o1;
 
-pub struct Reader {
+pub struct Credentials {
     /// `None` stands for anyone at all.
     uid: Option<u32>,
     groups: Vec<u32>,
 }
 
-impl Reader {
+impl Credentials {
     pub fn new(uid: Option<u32>) -> Self {
         let groups = uid.filter(|&uid| uid != 0).and_then(|uid| users::groups_of(uid).ok());
         Self { uid, groups: groups.unwrap_or_default() }
@@ -50,14 +50,14 @@ impl Reader {
 }
 
 /// Walks down by descriptors and follows no link, so that nothing can be swapped after its check.
-pub fn open(path: &Path, readers: &[Reader]) -> io::Result<File> {
+pub fn open(path: &Path, users: &[Credentials]) -> io::Result<File> {
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let mut handle = rustix::fs::open("/", flags, Mode::empty())?;
     for name in path.canonicalize()?.iter().skip(1) {
-        check(&handle, SEARCH, readers)?;
+        check(&handle, SEARCH, users)?;
         handle = rustix::fs::openat(&handle, name, flags, Mode::empty())?;
     }
-    let status = check(&handle, READ, readers)?;
+    let status = check(&handle, READ, users)?;
     // The kernel's own files claim to be empty, and even opening one can have effects.
     if status.st_size == 0 && FileType::from_raw_mode(status.st_mode).is_file() {
         return Err(io::Error::other("it is empty"));
@@ -65,11 +65,11 @@ pub fn open(path: &Path, readers: &[Reader]) -> io::Result<File> {
     open_regular(&fd_path(&handle))
 }
 
-fn check(handle: &OwnedFd, access: u32, readers: &[Reader]) -> io::Result<Stat> {
+fn check(handle: &OwnedFd, access: u32, users: &[Credentials]) -> io::Result<Stat> {
     let status = rustix::fs::fstat(handle)?;
     let list = rustix::fs::getxattr(fd_path(handle), "system.posix_acl_access", &mut [0u8; 0]);
-    match readers.iter().find(|reader| !reader.may(access, &status, list.is_ok())) {
-        Some(reader) => Err(reader.refusal()),
+    match users.iter().find(|user| !user.may(access, &status, list.is_ok())) {
+        Some(user) => Err(user.refusal()),
         None => Ok(status),
     }
 }
@@ -97,16 +97,16 @@ mod tests {
         rustix::fs::mkfifoat(rustix::fs::CWD, path("fifo"), Mode::from(0o644)).unwrap();
         let own = path("public").metadata().unwrap();
         let readable = |uid, groups| {
-            let readers = [Reader { uid, groups }];
+            let users = [Credentials { uid, groups }];
             let names = ["public", "group", "private", "closed/public", "link", "fifo", "closed"];
-            Vec::from_iter(names.into_iter().filter(|name| open(&path(name), &readers).is_ok()))
+            Vec::from_iter(names.into_iter().filter(|name| open(&path(name), &users).is_ok()))
         };
         assert_eq!(readable(None, vec![]), ["public"]);
         assert_eq!(readable(Some(own.uid() + 1), vec![]), ["public"]);
         assert_eq!(readable(Some(own.uid() + 1), vec![own.gid()]), ["public", "group"]);
         assert_eq!(readable(Some(0), vec![]), ["public", "closed/public", "link"]);
         for special in ["/dev/zero", "/proc/self/maps"] {
-            assert!(open(special.as_ref(), &[Reader::new(Some(0))]).is_err());
+            assert!(open(special.as_ref(), &[Credentials::new(Some(0))]).is_err());
         }
     }
 }

@@ -5,10 +5,10 @@ use std::sync::mpsc::{self, Receiver};
 
 use foldhash::HashMap;
 
-use super::counts::Places;
-use super::finder::Found;
+use super::counts::SubjectOffsets;
 use super::source_files::{Author, SourcePaths};
 use super::{Instruction, Listing};
+use crate::binaries::Found;
 use crate::profile::{Id, Line, Name, Profile, Table};
 use crate::symbols::SourceFrame;
 
@@ -138,7 +138,7 @@ pub(super) fn recorded(listing: &Listing, profile: &Profile) -> Source {
     if profile.sources.lines.is_empty() {
         return source;
     }
-    let places = Places::new(&listing.subject, profile);
+    let places = SubjectOffsets::new(&listing.subject, profile);
     for (&location, &Line { file, number }) in &profile.sources.lines {
         if let Some(index) = places.offset(location).and_then(|offset| listing.index_of(offset)) {
             let line = Some((profile.names[file].raw().to_owned(), number));

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
-use super::permission::{self, Reader};
+use super::permission::{self, Credentials};
 use crate::symbols::{Binary, Contents};
 
 /// Generated and amalgamated sources reach some megabytes.
@@ -55,8 +55,8 @@ impl SourcePaths {
         moved.into_iter().chain(mirrored).chain([path.to_owned()])
     }
 
-    fn open(&self, path: &Path, readers: &[Reader]) -> io::Result<Contents> {
-        let mut opened = self.candidates(path).map(|path| permission::open(&path, readers));
+    fn open(&self, path: &Path, users: &[Credentials]) -> io::Result<Contents> {
+        let mut opened = self.candidates(path).map(|path| permission::open(&path, users));
         let is_absent = |error: &io::Error| error.kind() == ErrorKind::NotFound;
         let file = opened.find(|file| !file.as_ref().is_err_and(is_absent));
         Contents::new(file.ok_or(ErrorKind::NotFound)??)
@@ -70,10 +70,10 @@ impl SourcePaths {
         author: &Author,
         mut found: impl FnMut(K, u32, String),
     ) -> Vec<String> {
-        let readers: Vec<Reader> = author.owners.iter().copied().map(Reader::new).collect();
+        let users: Vec<Credentials> = author.owners.iter().copied().map(Credentials::new).collect();
         let (mut newer, mut failed, mut room) = (Vec::new(), Vec::new(), MAX_TOTAL_BYTES);
         for (index, (key, path, numbers)) in wanted.take(MAX_FILES).enumerate() {
-            let read = self.open(path.as_ref(), &readers).and_then(|file| {
+            let read = self.open(path.as_ref(), &users).and_then(|file| {
                 let size = Some(file.size()).filter(|&size| size <= MAX_FILE_BYTES.min(room));
                 let size = size.ok_or(ErrorKind::FileTooLarge)?;
                 room -= size;

@@ -1,6 +1,7 @@
 //! Which function is annotated, in terms that outlive a profile's tables.
 
 use std::cmp::Reverse;
+use std::path::{self, Path};
 
 use foldhash::HashMap;
 
@@ -27,6 +28,17 @@ impl File {
     /// Empty if it has none.
     pub fn gnu_build_id(&self) -> &str {
         if is_stamp(&self.build_id) { "" } else { &self.build_id }
+    }
+
+    /// Whether a file is meant by what was typed: its name, its path or the start of its build id.
+    pub fn named_by(typed: &str) -> impl Fn(&Self) -> bool {
+        let here = [path::absolute(typed), Path::new(typed).canonicalize()];
+        move |file| {
+            [&file.name, &file.path].iter().any(|it| *it == typed)
+                || typed.len() >= 4 && file.build_id.starts_with(typed)
+                || typed.contains('/')
+                    && here.iter().flatten().any(|path| path == Path::new(&file.path))
+        }
     }
 
     pub fn id_in(&self, profile: &Profile) -> Option<Id<Dso>> {

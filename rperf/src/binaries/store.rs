@@ -1,23 +1,33 @@
-//! Finds a recorded file on this machine: at its path, under `--symfs`, or in perf's cache.
+//! The places where a recorded file may be: its path, `--symfs`, perf's cache and debuginfod.
 
 use std::cell::OnceCell;
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 
+use super::Debuginfod;
 use crate::normalise::MappedFile;
-use crate::profile::Profile;
 use crate::symbols::{
-    Contents, Elf, FileSymbols, JitMap, MapPlace, Root, change_time, is_stamp, open_regular,
+    Contents, Elf, JitMap, MapPlace, Root, build_id_path, change_time, open_regular,
 };
+
+/// Folders with an entry for each kernel, and what comes before its release in that name.
+const KERNEL_FOLDERS: [(&str, &str); 4] = [
+    ("boot", "vmlinux-"),
+    ("usr/lib/debug/boot", "vmlinux-"),
+    ("usr/lib/debug/lib/modules", ""),
+    ("lib/modules", ""),
+];
 
 pub struct Store {
     symfs: Option<PathBuf>,
     caches: Vec<PathBuf>,
-    /// The build id and name of each program that lies in `--symfs` itself.
+    pub(super) debuginfod: Option<Arc<Debuginfod>>,
+    /// The debug id and name of each ELF file that lies in `--symfs` itself.
     builds: OnceCell<Vec<(String, PathBuf)>>,
     /// A time by which the recording had been written.
     written: SystemTime,
@@ -32,7 +42,16 @@ impl Store {
             .map(PathBuf::from)
             .or_else(|| Some(Path::new(&std::env::var_os("HOME")?).join(".debug")));
         let caches = symfs.map(|folder| folder.join(".debug")).into_iter().chain(own).collect();
-        Ok(Self { symfs: symfs.map(Path::to_owned), caches, builds: OnceCell::new(), written })
+        let symfs = symfs.map(Path::to_owned);
+        Ok(Self { symfs, caches, debuginfod: None, builds: OnceCell::new(), written })
+    }
+
+    pub fn with_debuginfod(self, debuginfod: Option<Arc<Debuginfod>>) -> Self {
+        Self { debuginfod, ..self }
+    }
+
+    pub fn symfs(&self) -> Option<&Path> {
+        self.symfs.as_deref()
     }
 
     /// `--symfs`, if it is given, and this machine's root.
@@ -44,7 +63,7 @@ impl Store {
     /// The files of this name that perf keeps for a build id.
     pub fn cached(&self, build_id: &str, name: &str) -> impl Iterator<Item = File> {
         let entries = self.caches.iter().filter_map(move |cache| {
-            let (folder, rest) = build_id.split_at_checked(2)?;
+            let (folder, rest) = build_id.split_at_checked(2).filter(|_| is_build_id(build_id))?;
             Some(cache.join(".build-id").join(folder).join(rest))
         });
         // In an old cache the entry is the file itself.
@@ -58,19 +77,39 @@ impl Store {
         self.in_place(path).chain(self.copies(path, build_id)).chain(self.renamed(build_id))
     }
 
-    /// The files of this build in `--symfs` itself, whatever their names. The folder is read only
-    /// when the first is asked for.
+    /// The programs of this build in `--symfs` itself, whatever their names.
     pub fn renamed(&self, build_id: &str) -> impl Iterator<Item = File> {
+        let has_code =
+            |file: &File| file.try_clone().ok().and_then(parse).is_some_and(|it| it.has_code());
+        self.listed(build_id).filter(has_code)
+    }
+
+    /// The files of this debug id in `--symfs` itself. The folder is read when the first is asked for.
+    fn listed(&self, id: &str) -> impl Iterator<Item = File> {
         let list = || {
             let entries = self.symfs.iter().flat_map(fs::read_dir).flatten().flatten();
-            let builds = entries.map(|it| PathBuf::from(it.file_name())).filter_map(|name| {
-                Some((parse(self.in_symfs(&name)?).filter(has_code)?.build_id.clone(), name))
-            });
-            builds.collect()
+            let names = entries.map(|it| PathBuf::from(it.file_name()));
+            names
+                .filter_map(|name| Some((parse(self.in_symfs(&name)?)?.debug_id(), name)))
+                .collect()
         };
         let builds = std::iter::once_with(move || self.builds.get_or_init(list)).flatten();
-        let wanted = builds.filter(move |(found, _)| is_same_build(build_id, found));
+        let wanted = builds.filter(move |(found, _)| is_same_build(id, found));
         wanted.filter_map(|(_, name)| self.in_symfs(name))
+    }
+
+    /// What may be a debug file with this id, in `--symfs` or perf's cache. `--symfs` may be laid out
+    /// like a machine, like `/usr/lib/debug` or like debuginfod's cache.
+    pub(super) fn debug_candidates(&self, path: &Path, id: &str) -> impl Iterator<Item = File> {
+        let usual = build_id_path(id, "debug").unwrap_or_default();
+        let beside = path.with_added_extension("debug");
+        let mirrored =
+            Path::new("/usr/lib/debug").join(beside.strip_prefix("/").unwrap_or(&beside));
+        let in_debug_folder = usual.strip_prefix("/usr/lib/debug").unwrap_or(&usual).to_owned();
+        let cached = Path::new(id).join("debuginfo");
+        let paths = [usual, in_debug_folder, cached, beside, mirrored, path.to_owned()];
+        let given = paths.into_iter().filter_map(|path| self.in_symfs(&path));
+        given.chain(self.listed(id)).chain(self.cached(id, "debug")).chain(self.cached(id, "elf"))
     }
 
     /// The candidates that have the recorded name and are not in perf's cache.
@@ -103,12 +142,17 @@ impl Store {
         files.find(|elf| is_same_build(build_id, &elf.build_id))
     }
 
-    /// The names in a file that was at `path`, with those of its debug file.
-    pub fn symbols(&self, elf: Elf, path: &Path) -> FileSymbols {
-        let mut cached = self.cached(&elf.build_id, "debug").filter_map(parse);
-        let debug_file = cached.find(|debug| debug.build_id == elf.build_id);
-        drop(cached);
-        FileSymbols::new(elf, path, || self.roots()).or_debug_file(debug_file)
+    /// The same for a profile that does not tell its kernel's release.
+    pub fn any_vmlinux(&self, recorded: &Path, build_id: &str) -> Option<Elf> {
+        let roots = self.symfs().into_iter().chain([Path::new("/")]);
+        let folders = roots.flat_map(|root| KERNEL_FOLDERS.map(|(it, lead)| (root.join(it), lead)));
+        let releases = folders.flat_map(|(folder, lead)| {
+            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+            entries.filter_map(move |it| Some(it.file_name().to_str()?.strip_prefix(lead)?.into()))
+        });
+        let mut releases = releases.chain([String::new()]);
+        let here = releases.find_map(|release| self.vmlinux(recorded, build_id, &release));
+        here.or_else(|| self.debuginfod.as_ref()?.debug_file(build_id, "vmlinux"))
     }
 
     /// The names of a process's generated code. Here, another user's file could be about anything.
@@ -136,36 +180,6 @@ impl Store {
         }
     }
 
-    /// Offers a profile the DWARF of those of its files that are here, in the same build.
-    pub fn offer_dwarf(&self, profile: &mut Profile) {
-        if profile.layout.lacks_instructions {
-            return;
-        }
-        let files = profile.dsos.iter().filter(|(_, dso)| !dso.is_kernel);
-        let found = files.filter_map(|(id, dso)| {
-            let [path, build_id] = [dso.path, dso.build_id].map(|name| profile.names[name].raw());
-            let path = Path::new(path);
-            let is_build_id =
-                !build_id.is_empty() && build_id.bytes().all(|b| b.is_ascii_hexdigit());
-            let elf = if is_build_id {
-                let mut candidates = self.candidates(path, build_id).filter_map(parse);
-                candidates.find(|elf| is_same_build(build_id, &elf.build_id))?
-            } else {
-                self.stamped(path, build_id)?
-            };
-            Some((id, FileSymbols::new(elf, path, || self.roots()).dwarf()?.clone()))
-        });
-        for (dso, file) in found.collect::<Vec<_>>() {
-            profile.offer_dwarf(dso, &file);
-        }
-    }
-
-    /// The file without a build id that is still as it was when it got this stamp.
-    pub fn stamped(&self, path: &Path, stamp: &str) -> Option<Elf> {
-        let files = is_stamp(stamp).then(|| self.in_place(path))?;
-        files.filter_map(parse).find(|elf| elf.identity() == stamp)
-    }
-
     pub fn in_symfs(&self, path: &Path) -> Option<File> {
         Root::new(self.symfs.as_ref()?).ok()?.open(path).ok()
     }
@@ -183,16 +197,16 @@ pub fn parse(file: File) -> Option<Elf> {
     Elf::parse(Contents::new(file).ok()?)
 }
 
-/// A debug file has the same build id as the file that it was split from.
-pub fn has_code(elf: &Elf) -> bool {
-    let mut code = elf.sections.iter().filter(|section| section.is_code).peekable();
-    code.peek().is_none() || code.any(|section| section.kind != object::elf::SHT_NOBITS)
+/// Profiles can hold any text in its place, which must not become a part of a path or a URL.
+pub fn is_build_id(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|digit| digit.is_ascii_hexdigit())
 }
 
 /// Old recordings pad a short build id with zeros, and all cut a long one to 20 bytes.
 pub fn is_same_build(recorded: &str, found: &str) -> bool {
     const MOST_DIGITS: usize = 40;
-    let found = found.get(..MOST_DIGITS).unwrap_or(found);
-    let padding = recorded.strip_prefix(found).filter(|_| !found.is_empty());
+    let cut = found.get(..MOST_DIGITS).unwrap_or(found);
+    let padding = recorded.strip_prefix(found).or(recorded.strip_prefix(cut));
+    let padding = padding.filter(|_| !found.is_empty());
     padding.is_some_and(|padding| padding.bytes().all(|digit| digit == b'0'))
 }

@@ -1,20 +1,28 @@
 //! The flags that say where the programs and debug files of a finished profile are.
 
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 
+use super::warn;
 use crate::annotate::Finder;
-use crate::binaries::Store;
-use crate::profile::{Detail, Profile};
+use crate::binaries::{Debuginfod, Store};
+use crate::profile::{Detail, Layout, Precision, Profile};
 use crate::symbolize::Resolver;
 
 #[derive(clap::Args)]
 pub struct SymbolArgs {
-    /// Look for the recorded programs and their symbols below this folder
+    /// Look for the recorded programs and their debug files below this folder
     #[arg(long, value_name = "DIR")]
     symfs: Option<PathBuf>,
+    /// Also ask the servers in DEBUGINFOD_URLS for them, which tells those servers their build ids
+    #[arg(long)]
+    debuginfod: bool,
+    /// Shared by all searches, so that a server that is down is waited for only once.
+    #[arg(skip)]
+    servers: OnceLock<Arc<Debuginfod>>,
 }
 
 impl SymbolArgs {
@@ -22,21 +30,29 @@ impl SymbolArgs {
         if let Some(symfs) = &self.symfs {
             ensure!(symfs.is_dir(), "--symfs {} is not a folder", symfs.display());
         }
-        Ok(())
+        self.store().map(drop)
     }
 
     pub fn symfs(&self) -> Option<&Path> {
         self.symfs.as_deref()
     }
 
+    fn store(&self) -> Result<Store> {
+        if self.debuginfod && self.servers.get().is_none() {
+            self.servers.set(Debuginfod::from_env()?.into()).ok();
+        }
+        let store = Store::new(self.symfs(), SystemTime::now())?;
+        Ok(store.with_debuginfod(self.servers.get().cloned()))
+    }
+
     /// Finds the profile's files on this machine, so that source lines can be looked up.
     pub fn offer_dwarf(&self, profile: &mut Profile) -> Result<()> {
-        Store::new(self.symfs(), SystemTime::now())?.offer_dwarf(profile);
+        self.store()?.offer_dwarf(profile);
         Ok(())
     }
 
     pub fn finder(&self) -> Result<Finder> {
-        Finder::new(self.symfs())
+        self.store().map(Finder::from)
     }
 
     /// Adds to one file's profile what only its programs can tell.
@@ -48,13 +64,27 @@ impl SymbolArgs {
             profile.note("this profile keeps whole functions, so it has no source lines");
         }
         Resolver::new(detail).finish(profile);
+        // rperf's and perf's files say how, and on what kind of machine, they were sampled.
+        let Layout { arch, events, .. } = &profile.layout;
+        let is_foreign = arch.is_empty() && events.iter().all(|event| event.rate.is_none());
+        if is_foreign && detail.precision != Precision::File {
+            let named = self.store()?.name_by_path(profile);
+            Resolver::new(detail).finish_only(named, profile);
+        }
         profile.sources.files.clear();
         profile.binaries.files.clear();
         Ok(())
     }
 
     /// The same for the sum of all files, for what is too costly to do for each.
-    pub fn complete_sum(&self, _profile: &mut Profile, _detail: Detail) -> Result<()> {
+    pub fn complete_sum(&self, profile: &mut Profile, detail: Detail) -> Result<()> {
+        profile.fold_nameless_inlined();
+        if detail.precision != Precision::File {
+            let named = self.store()?.name_by_build_id(profile);
+            Resolver::new(detail).finish_only(named, profile);
+            profile.sources.files.clear();
+        }
+        self.servers.get().iter().flat_map(|it| it.take_problems()).for_each(|it| warn(&it));
         Ok(())
     }
 }

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::{Callers, Dso, Frame, Function, Id, Location, Name, Profile, Sample, Unit};
+use super::{
+    Branch, Callers, Dso, Extra, Frame, Function, Id, Location, Name, Profile, Sample, UNKNOWN,
+    Unit,
+};
 use crate::symbols::DwarfFile;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,11 +41,23 @@ impl Profile {
     }
 
     pub fn replace_locations(&mut self, new: &HashMap<Id<Location>, Id<Location>>) {
-        if !new.is_empty() {
-            self.rewrite_stacks(&Unit::ALL, |_, frame| Frame {
-                location: *new.get(&frame.location).unwrap_or(&frame.location),
-                ..frame
-            });
+        if new.is_empty() {
+            return;
+        }
+        let replaced = |old| *new.get(&old).unwrap_or(&old);
+        self.rewrite_stacks(&Unit::ALL, |_, frame| Frame {
+            location: replaced(frame.location),
+            ..frame
+        });
+        // A branch's other end is a location too.
+        for (sample, count) in std::mem::take(&mut self.counts[Unit::Branches as usize]) {
+            let extra = match self.extras[sample.extra] {
+                Extra::Branch(old) => self
+                    .extras
+                    .intern(Extra::Branch(Branch { source: replaced(old.source), ..old })),
+                _ => sample.extra,
+            };
+            self.add_to(Unit::Branches, Sample { extra, ..sample }, count);
         }
     }
 
@@ -85,6 +100,17 @@ impl Profile {
             }
             host
         });
+    }
+
+    /// Version 0.2.0 wrote `[unknown]` for an inlined function whose name was in a file of dwz's.
+    pub fn fold_nameless_inlined(&mut self) {
+        let unknown = self.names.find(UNKNOWN);
+        let functions =
+            self.functions.iter().map(|(_, it)| it.is_inlined && Some(it.name) == unknown);
+        let is_nameless = Vec::from_iter(functions);
+        if is_nameless.contains(&true) {
+            self.fold_inlined(|inner, _| is_nameless[inner.index()]);
+        }
     }
 
     pub fn drop_callers(&mut self) {

@@ -8,17 +8,17 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::profile::{Detail, Dso, Epoch, Function, Id, Line, Location, Profile, UNKNOWN};
+use crate::profile::{Detail, Dso, Epoch, Function, Id, Line, Location, Profile};
 use crate::symbols::{DwarfFile, SourceFrame};
 
-/// A live view rests for so many times the CPU time that its last questions took.
+/// A live view waits so many times the CPU time of its last queries before it asks again.
 const REST_FOR_FRAMES: u32 = 400;
 const REST_FOR_LINES: u32 = 10;
 const MAX_REST: Duration = Duration::from_secs(60);
 /// How long a final output waits for one file.
-const PATIENCE: Duration = Duration::from_secs(30);
+const FILE_TIMEOUT: Duration = Duration::from_secs(30);
 
-struct Question {
+struct Query {
     file: Arc<DwarfFile>,
     epoch: Epoch,
     locations: Vec<Id<Location>>,
@@ -33,9 +33,9 @@ struct Answer {
 
 pub struct Resolver {
     detail: Detail,
-    /// Started by the first question.
-    thread: Option<(Sender<Question>, Receiver<Answer>)>,
-    unasked: HashMap<Id<Dso>, Question>,
+    /// Started by the first query.
+    thread: Option<(Sender<Query>, Receiver<Answer>)>,
+    unasked: HashMap<Id<Dso>, Query>,
     unanswered: usize,
     began: Instant,
     /// When a live view last asked, and what the answers have cost since.
@@ -83,31 +83,36 @@ impl Resolver {
         while self.receive(Duration::ZERO, profile) {}
         let (epoch, count) = (profile.epoch(), profile.locations.len());
         let seen = self.seen.replace((epoch, count)).filter(|(then, _)| *then == epoch);
-        self.unasked.retain(|_, question| question.epoch == epoch);
-        for id in (seen.map_or(0, |(_, count)| count)..count).map(Id::from_index) {
+        self.unasked.retain(|_, query| query.epoch == epoch);
+        self.queue((seen.map_or(0, |(_, count)| count)..count).map(Id::from_index), profile);
+        // If only the query and the profile hold a file, its source has closed it.
+        self.ask(|query| Arc::strong_count(&query.file) <= 2);
+    }
+
+    fn queue(&mut self, locations: impl IntoIterator<Item = Id<Location>>, profile: &Profile) {
+        let epoch = profile.epoch();
+        for id in locations {
             let Function { dso, is_inlined, .. } = profile.function_at(id);
             if let Some(Some(file)) = profile.sources.files.get(&dso)
                 && !is_inlined
                 && !profile.sources.lines.contains_key(&id)
             {
-                let question = self.unasked.entry(dso).or_insert_with(|| Question {
+                let query = self.unasked.entry(dso).or_insert_with(|| Query {
                     file: Arc::clone(file),
                     epoch,
                     locations: Vec::new(),
                     offsets: Vec::new(),
                 });
-                question.locations.push(id);
-                question.offsets.push(profile.locations[id].offset);
+                query.locations.push(id);
+                query.offsets.push(profile.locations[id].offset);
             }
         }
-        // One owner is the question, and one the profile.
-        self.ask(|question| Arc::strong_count(&question.file) <= 2);
     }
 
-    fn ask(&mut self, is_due: impl Fn(&Question) -> bool) {
-        for (_, question) in self.unasked.extract_if(|_, question| is_due(question)) {
+    fn ask(&mut self, is_due: impl Fn(&Query) -> bool) {
+        for (_, query) in self.unasked.extract_if(|_, query| is_due(query)) {
             // If the thread has failed, waiting for the answer says so.
-            self.thread.get_or_insert_with(start).0.send(question).ok();
+            self.thread.get_or_insert_with(start).0.send(query).ok();
             self.unanswered += 1;
         }
     }
@@ -116,7 +121,7 @@ impl Resolver {
     pub fn finish(&mut self, profile: &mut Profile) {
         self.gather(profile);
         self.ask(|_| true);
-        while self.unanswered > 0 && self.receive(PATIENCE, profile) {}
+        while self.unanswered > 0 && self.receive(FILE_TIMEOUT, profile) {}
         if self.unanswered > 0 {
             profile.note(
                 "some source lines and inlined functions are missing: reading DWARF did not finish",
@@ -125,8 +130,17 @@ impl Resolver {
         profile.expand_inlined();
     }
 
-    fn receive(&mut self, patience: Duration, profile: &mut Profile) -> bool {
-        let answer = self.thread.as_ref().and_then(|thread| thread.1.recv_timeout(patience).ok());
+    /// As [`finish`](Self::finish), but looks up only these locations.
+    pub fn finish_only(mut self, locations: Vec<Id<Location>>, profile: &mut Profile) {
+        if self.detail.lines || self.wants_frames(profile) {
+            self.seen = Some((profile.epoch(), profile.locations.len()));
+            self.queue(locations, profile);
+            self.finish(profile);
+        }
+    }
+
+    fn receive(&mut self, timeout: Duration, profile: &mut Profile) -> bool {
+        let answer = self.thread.as_ref().and_then(|thread| thread.1.recv_timeout(timeout).ok());
         let Some(Answer { epoch, frames, cpu_time }) = answer else { return false };
         self.unanswered -= 1;
         self.cpu_time += cpu_time;
@@ -146,7 +160,11 @@ impl Resolver {
         for (depth, frame) in frames[hidden..].iter().enumerate() {
             let mut location = outer;
             if depth > 0 {
-                let name = profile.name(frame.function.as_deref().unwrap_or(UNKNOWN));
+                // Without a name, the code counts for the function that it is inlined into.
+                let Some(name) = frame.function.as_deref().filter(|name| !name.is_empty()) else {
+                    continue;
+                };
+                let name = profile.name(name);
                 let function = profile.functions.intern(Function { dso, name, is_inlined: true });
                 location = profile.locations.intern(Location { function, offset });
                 inlined.push(location);
@@ -162,20 +180,20 @@ impl Resolver {
     }
 }
 
-fn start() -> (Sender<Question>, Receiver<Answer>) {
-    let ((ask, questions), (answer, answers)) = (mpsc::channel(), mpsc::channel());
+fn start() -> (Sender<Query>, Receiver<Answer>) {
+    let ((ask, queries), (answer, answers)) = (mpsc::channel(), mpsc::channel());
     let thread = std::thread::Builder::new().name("rperf-dwarf".into());
-    thread.spawn(move || serve(&questions, &answer)).ok();
+    thread.spawn(move || serve(&queries, &answer)).ok();
     (ask, answers)
 }
 
-fn serve(questions: &Receiver<Question>, answers: &Sender<Answer>) {
+fn serve(queries: &Receiver<Query>, answers: &Sender<Answer>) {
     // The thread that drains may have raised its priority, which this one must not share.
     if rustix::process::getpriority_process(None).is_ok_and(|nice| nice < 0) {
         rustix::process::setpriority_process(None, 0).ok();
     }
     let used = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
-    for Question { file, epoch, locations, offsets } in questions {
+    for Query { file, epoch, locations, offsets } in queries {
         let (before, mut frames) = (used(), Vec::new());
         file.resolve(&offsets, |index, found| frames.push((locations[index], found)));
         answers.send(Answer { epoch, frames, cpu_time: used() - before }).ok();

@@ -13,7 +13,6 @@ const MAX_RATIO: u64 = 4;
 /// Enough for some hundred levels of inlining, and well within any thread's stack.
 const MAX_STACK_BYTES: usize = 1 << 20;
 
-#[derive(Default)]
 pub struct Allowance {
     bytes: Cell<u64>,
     reads: Cell<u64>,
@@ -27,10 +26,14 @@ fn stack_position() -> usize {
 }
 
 impl Allowance {
+    pub fn new() -> Self {
+        Self { bytes: 0.into(), reads: FREE_READS.into(), stack_start: stack_position().into() }
+    }
+
     pub fn add_section(&self, bytes: u64, bytes_on_disk: u64) {
-        self.bytes
-            .update(|sum| sum.saturating_add(bytes.min(MAX_RATIO.saturating_mul(bytes_on_disk))));
-        self.renew();
+        let bytes = bytes.min(MAX_RATIO.saturating_mul(bytes_on_disk));
+        self.bytes.update(|sum| sum.saturating_add(bytes));
+        self.reads.update(|reads| reads.saturating_add(bytes.saturating_mul(READS_PER_BYTE)));
     }
 
     /// Call before each pass over the sections.

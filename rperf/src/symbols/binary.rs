@@ -5,11 +5,12 @@ use std::fs::Metadata;
 use std::sync::{Arc, Weak};
 
 use super::Elf;
+use super::debug_file::DebugFiles;
 
 #[derive(Clone)]
 pub struct Binary {
     pub(super) code: Arc<Elf>,
-    pub(super) debug_file: Option<Arc<Elf>>,
+    pub(super) debug_files: DebugFiles,
     pub(super) opener: Weak<()>,
 }
 
@@ -21,7 +22,10 @@ impl Binary {
 
     /// That of the file of code, and then that of its debug file if it has one.
     pub fn metadata(&self) -> impl Iterator<Item = Option<Metadata>> {
-        [&self.code].into_iter().chain(&self.debug_file).map(|elf| elf.contents.metadata())
+        [&self.code]
+            .into_iter()
+            .chain(&self.debug_files.separate)
+            .map(|elf| elf.contents.metadata())
     }
 }
 

@@ -19,12 +19,12 @@ const MAX_NAME_BYTES: u64 = 16 * 1024;
 
 /// Changes when a file is written to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct Stamp {
+struct Version {
     size: u64,
     modified: (i64, i64),
 }
 
-impl From<&Metadata> for Stamp {
+impl From<&Metadata> for Version {
     fn from(metadata: &Metadata) -> Self {
         Self { size: metadata.len(), modified: (metadata.mtime(), metadata.mtime_nsec()) }
     }
@@ -32,13 +32,13 @@ impl From<&Metadata> for Stamp {
 
 pub struct Contents {
     /// The file, and how it was when it was opened.
-    file: Option<(File, Stamp)>,
+    file: Option<(File, Version)>,
     /// The offset and bytes of each part that is held in memory.
     copies: Vec<(u64, Vec<u8>)>,
-    /// The place and bytes of something that differs in every other build.
-    witness: Option<(u64, Vec<u8>)>,
-    /// The last new stamp, and whether the file was still the same build then.
-    verdict: Mutex<Option<(Stamp, bool)>>,
+    /// The offset and bytes of the note that holds the build id.
+    build_id_note: Option<(u64, Vec<u8>)>,
+    /// The last new version, and whether the file was still the same build then.
+    last_check: Mutex<Option<(Version, bool)>>,
     has_failed: AtomicBool,
 }
 
@@ -49,15 +49,21 @@ impl From<Vec<u8>> for Contents {
 }
 
 impl Contents {
-    fn of(file: Option<(File, Stamp)>, copies: Vec<(u64, Vec<u8>)>) -> Self {
-        Self { file, copies, witness: None, verdict: Mutex::default(), has_failed: false.into() }
+    fn of(file: Option<(File, Version)>, copies: Vec<(u64, Vec<u8>)>) -> Self {
+        Self {
+            file,
+            copies,
+            build_id_note: None,
+            last_check: Mutex::default(),
+            has_failed: false.into(),
+        }
     }
 
     /// A small file that was written lately is copied whole.
     pub fn new(file: File) -> io::Result<Self> {
         const SMALL: u64 = 256 * 1024;
         let metadata = file.metadata()?;
-        let mut contents = Self::of(Some((file, Stamp::from(&metadata))), Vec::new());
+        let mut contents = Self::of(Some((file, Version::from(&metadata))), Vec::new());
         if metadata.len() <= SMALL {
             contents.keep_if_recent(0, metadata.len());
         }
@@ -84,7 +90,7 @@ impl Contents {
 
     pub fn size(&self) -> u64 {
         let copied = || self.copies.first().map_or(0, |(_, bytes)| bytes.len() as u64);
-        self.file.as_ref().map_or_else(copied, |(_, stamp)| stamp.size)
+        self.file.as_ref().map_or_else(copied, |(_, version)| version.size)
     }
 
     /// `None` for bytes that are only in memory.
@@ -99,9 +105,9 @@ impl Contents {
         file.map_or(length, |(file, _)| length.min(until_hole(file, offset)))
     }
 
-    /// While these bytes stay at `offset`, a new time of modification alone does not end the reading.
-    pub fn set_witness(&mut self, offset: u64, bytes: Vec<u8>) {
-        self.witness = Some((offset, bytes));
+    /// While the note stays at `offset`, a file that is only touched can still be read.
+    pub fn set_build_id_note(&mut self, offset: u64, bytes: Vec<u8>) {
+        self.build_id_note = Some((offset, bytes));
     }
 
     /// Whether a read has given nothing because the file was no longer the same.
@@ -109,32 +115,34 @@ impl Contents {
         self.has_failed.load(Ordering::Relaxed)
     }
 
-    fn is_same_build(&self, file: &File, opened: Stamp) -> bool {
-        let Ok(now) = file.metadata().map(|now| Stamp::from(&now)) else { return false };
-        if now == opened || now.size != opened.size || self.witness.is_none() {
+    fn is_same_build(&self, file: &File, opened: Version) -> bool {
+        let Ok(now) = file.metadata().map(|now| Version::from(&now)) else { return false };
+        if now == opened || now.size != opened.size || self.build_id_note.is_none() {
             return now == opened;
         }
         let is_intact = |(offset, kept): &(u64, Vec<u8>)| {
             let mut bytes = vec![0; kept.len()];
             file.read_exact_at(&mut bytes, *offset).is_ok() && bytes == *kept
         };
-        let Ok(mut verdict) = self.verdict.lock() else { return false };
-        verdict.take_if(|(stamp, _)| *stamp != now);
-        verdict
-            .get_or_insert_with(|| (now, self.witness.iter().chain(&self.copies).all(is_intact)))
+        let Ok(mut last_check) = self.last_check.lock() else { return false };
+        last_check.take_if(|(version, _)| *version != now);
+        last_check
+            .get_or_insert_with(|| {
+                (now, self.build_id_note.iter().chain(&self.copies).all(is_intact))
+            })
             .1
     }
 
     /// Whether it has been written to, or only touched.
     pub fn is_overwritten(&self) -> bool {
-        self.file.as_ref().is_some_and(|(file, stamp)| {
-            !file.metadata().is_ok_and(|now| Stamp::from(&now) == *stamp)
+        self.file.as_ref().is_some_and(|(file, version)| {
+            !file.metadata().is_ok_and(|now| Version::from(&now) == *version)
         })
     }
 
     /// Whether every part can still be read as it was.
     pub fn is_readable(&self) -> bool {
-        let is_same = |(file, stamp): &(File, Stamp)| self.is_same_build(file, *stamp);
+        let is_same = |(file, version): &(File, Version)| self.is_same_build(file, *version);
         self.copied(0, self.size()).is_some()
             || (!self.has_failed() && self.file.iter().all(is_same))
     }
@@ -149,11 +157,11 @@ impl Contents {
         if let Some(copy) = self.copied(offset, length) {
             return Some(copy.to_vec());
         }
-        let (file, stamp) = self.file.as_ref().filter(|_| !self.has_failed())?;
+        let (file, version) = self.file.as_ref().filter(|_| !self.has_failed())?;
         let mut bytes =
             vec![0; if self.stored(offset, length) == length { length as usize } else { 0 }];
         let is_read = file.read_exact_at(&mut bytes, offset).is_ok();
-        if !self.is_same_build(file, *stamp) {
+        if !self.is_same_build(file, *version) {
             self.has_failed.store(true, Ordering::Relaxed);
             return None;
         }

@@ -1,18 +1,22 @@
 //! Source lines and inlined functions from DWARF. Only the units that were sampled are parsed.
 
-use std::cell::LazyCell;
+#![expect(clippy::arc_with_non_send_sync, reason = "gimli and addr2line ask for an `Arc`")]
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use addr2line::{LookupContinuation, LookupResult};
 use foldhash::{HashMap, HashSet};
-use gimli::{AbbreviationsCache, SectionId};
+use gimli::{AbbreviationsCache, AbbreviationsCacheStrategy};
 
 use super::Elf;
 use super::allowance::Allowance;
+use super::debug_file::DebugFiles;
 use super::section_reader::SectionReader;
+use super::split_dwarf::SplitUnits;
 
 const MAX_INLINED_DEPTH: usize = 128;
 /// A parsed unit takes some hundred kilobytes, so they are parsed in groups. Each group costs a
@@ -28,6 +32,7 @@ type Unit = Option<usize>;
 pub struct DwarfFile {
     pub(super) code: Arc<Elf>,
     pub(super) debug: Arc<Elf>,
+    pub(super) others: DebugFiles,
 }
 
 impl fmt::Debug for DwarfFile {
@@ -38,7 +43,8 @@ impl fmt::Debug for DwarfFile {
 
 /// One of the functions that an instruction is in.
 pub struct SourceFrame {
-    /// Still mangled. Left out for the outermost, which the symbol table names.
+    /// Still mangled. Left out for the outermost, which the symbol table names, and where
+    /// the name is in a file that is missing.
     pub function: Option<String>,
     /// The path and number of the instruction's line, or of the call that was inlined.
     pub line: Option<(String, u32)>,
@@ -56,16 +62,27 @@ impl DwarfFile {
             }
         }
         let indexed: HashSet<usize> = dwarf.index.iter().map(|(_, unit)| *unit).collect();
-        // Link-time optimisation makes units refer to one another.
-        let all_units = LazyCell::new(|| dwarf.context(|_| true));
-        let by_unit = Vec::from_iter(by_unit);
+        let search = self.others.split.as_deref();
+        let mut split =
+            search.map(|it| SplitUnits::new(it, &self.code, Rc::clone(&dwarf.allowance)));
+        // In order of address, the lookups of one unit follow each other.
+        by_unit.values_mut().for_each(|lookups| lookups.sort_unstable_by_key(|lookup| lookup.1));
+        let (by_unit, mut all_units) = (Vec::from_iter(by_unit), None);
         for group in by_unit.chunks(MIN_GROUP_UNITS.max(by_unit.len().div_ceil(MAX_GROUPS))) {
             let units: HashSet<Unit> = group.iter().map(|(unit, _)| *unit).collect();
-            let context = dwarf.context(|unit| units.contains(&indexed.get(&unit).copied()));
+            let is_wanted = |unit| units.contains(&indexed.get(&unit).copied());
+            let mut context = dwarf.context(is_wanted);
             for &(index, address) in group.iter().flat_map(|(_, addresses)| addresses) {
+                if split.as_mut().is_some_and(SplitUnits::release_if_full) {
+                    (context, all_units) = (dwarf.context(is_wanted), None);
+                }
                 dwarf.allowance.add_lookup();
-                let look_in = |context: &Option<Context>| frames(context.as_ref()?, address);
-                found(index, look_in(&context).or_else(|| look_in(&all_units)).unwrap_or_default());
+                let mut look_in =
+                    |context: &Option<Context>| frames(context.as_ref()?, split.as_mut(), address);
+                // Link-time optimisation and dwz make units refer to one another.
+                let frames = look_in(&context)
+                    .or_else(|| look_in(all_units.get_or_insert_with(|| dwarf.context(|_| true))));
+                found(index, frames.unwrap_or_default());
             }
         }
     }
@@ -73,6 +90,7 @@ impl DwarfFile {
 
 struct Dwarf {
     sections: gimli::DwarfSections<SectionReader>,
+    supplement: Option<Arc<gimli::Dwarf<SectionReader>>>,
     allowance: Rc<Allowance>,
     /// Sorted by address.
     index: Vec<(Range<u64>, usize)>,
@@ -80,15 +98,13 @@ struct Dwarf {
 
 impl Dwarf {
     fn new(file: &DwarfFile) -> Self {
-        let allowance = Rc::default();
-        let Ok(sections) = gimli::DwarfSections::load(|id| {
-            use SectionId::*;
-            let is_unused = matches!(
-                id,
-                DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes
-            );
-            let name = if is_unused { ".none" } else { id.name() };
-            Ok::<_, std::convert::Infallible>(SectionReader::new(&file.debug, name, &allowance))
+        let allowance = Rc::new(Allowance::new());
+        let load = |elf| SectionReader::load_all(elf, |id| Some(id.name()), &allowance);
+        let sections = load(&file.debug);
+        let supplement = file.others.supplement.as_ref().map(|elf| {
+            let mut shared = load(elf).borrow(Clone::clone);
+            shared.populate_abbreviations_cache(AbbreviationsCacheStrategy::All);
+            Arc::new(shared)
         });
         let (mut index, mut headers) = (Vec::new(), sections.debug_aranges.headers());
         while let Ok(Some(header)) = headers.next() {
@@ -104,7 +120,7 @@ impl Dwarf {
             }
         }
         index.sort_unstable_by_key(|(addresses, _)| addresses.start);
-        Self { sections, allowance, index }
+        Self { sections, supplement, allowance, index }
     }
 
     fn unit_at(&self, address: u64) -> Unit {
@@ -128,13 +144,27 @@ impl Dwarf {
             cache.set::<SectionReader>(offset, table.map_or_else(|| Arc::clone(&empty), Arc::new));
         }
         dwarf.abbreviations_cache = cache;
+        dwarf.sup.clone_from(&self.supplement);
         Context::from_dwarf(dwarf).ok()
     }
 }
 
 /// `None` if the DWARF refers to something that `context` lacks.
-fn frames(context: &Context, address: u64) -> Option<Vec<SourceFrame>> {
-    let (mut found, mut frames) = (Vec::new(), context.find_frames(address).skip_all_loads().ok()?);
+fn frames(
+    context: &Context,
+    mut split: Option<&mut SplitUnits>,
+    address: u64,
+) -> Option<Vec<SourceFrame>> {
+    let (mut found, mut lookup) = (Vec::new(), context.find_frames(address));
+    let mut frames = loop {
+        match lookup {
+            LookupResult::Output(frames) => break frames.ok()?,
+            LookupResult::Load { load, continuation } => {
+                let unit = split.as_mut().and_then(|split| split.load(&load));
+                lookup = continuation.resume(unit.map(Arc::new));
+            }
+        }
+    };
     while let Some(frame) = frames.next().ok()? {
         let line = frame.location.and_then(|at| Some((at.file?.to_owned(), at.line?)));
         let function = frame.function.and_then(|name| Some(name.raw_name().ok()?.into_owned()));

@@ -52,6 +52,7 @@ pub struct Elf {
     pub segments: Vec<Segment>,
     pub sections: Vec<Section>,
     section_names: Vec<u8>,
+    has_code: bool,
     /// In hexadecimal; empty if there is none.
     pub build_id: String,
 }
@@ -105,6 +106,7 @@ impl Elf {
             segments: segments.iter().map(segment).collect(),
             sections: sections.iter().map(section).collect(),
             section_names: Vec::new(),
+            has_code: true,
             build_id: String::new(),
         };
         let names = elf.sections.get(usize::from(header.e_shstrndx(endian)));
@@ -112,6 +114,15 @@ impl Elf {
             elf.contents.read(names.offset, names.size.min(MAX_SECTION_NAME_BYTES))
         });
         elf.section_names = names.unwrap_or_default();
+        for section in &mut elf.sections {
+            let name = elf.section_names.get(section.name as usize..).unwrap_or_default();
+            section.is_compressed |= name.starts_with(b".zdebug");
+        }
+        let code = || elf.sections.iter().filter(|section| section.is_code);
+        elf.has_code = code().next().is_none() || code().any(|it| it.kind != elf::SHT_NOBITS);
+        if !elf.has_code {
+            restore_layout(&mut elf.segments, &segments, endian);
+        }
         // A debug file keeps the note's section, but not always its segment.
         let in_section = elf.section(".note.gnu.build-id").map(|note| (note.offset, note.size));
         let in_segments =
@@ -125,13 +136,14 @@ impl Elf {
         drop(notes);
         if let Some((build_id, offset, bytes)) = found {
             elf.build_id = build_id;
-            elf.contents.set_witness(offset, bytes);
+            elf.contents.set_build_id_note(offset, bytes);
         }
         elf.keep_symbols();
         Some(elf)
     }
 
-    /// Names are read when samples are drained, by when a fresh build may have been copied over.
+    /// Copies a small symbol table of a fresh build, which the next build may overwrite before
+    /// the names are needed.
     fn keep_symbols(&mut self) -> Option<()> {
         let table = self.section_of_kind(elf::SHT_SYMTAB)?;
         let names = self.sections.get(table.link as usize)?;
@@ -145,13 +157,28 @@ impl Elf {
 
     /// The section of this name, if the file holds its bytes.
     pub fn section(&self, name: &str) -> Option<&Section> {
-        self.sections.iter().filter(|section| section.kind != elf::SHT_NOBITS).find(|section| {
-            let rest = self
-                .section_names
-                .get(section.name as usize..)
-                .and_then(|rest| rest.strip_prefix(name.as_bytes()));
-            rest.is_some_and(|rest| rest.first() == Some(&0))
+        self.sections_named(name).next()
+    }
+
+    pub(super) fn sections_named(&self, name: &str) -> impl DoubleEndedIterator<Item = &Section> {
+        self.sections.iter().filter(move |section| {
+            let rest = self.section_names.get(section.name as usize..).unwrap_or_default();
+            section.kind != elf::SHT_NOBITS
+                && rest.strip_prefix(name.as_bytes()).is_some_and(|rest| rest.first() == Some(&0))
         })
+    }
+
+    pub fn has_symtab(&self) -> bool {
+        self.section_of_kind(elf::SHT_SYMTAB).is_some()
+    }
+
+    pub fn has_dwarf(&self) -> bool {
+        self.debug_section(".debug_info").is_some()
+    }
+
+    /// False for a debug file, which has the build id of the file that it was split from.
+    pub fn has_code(&self) -> bool {
+        self.has_code
     }
 
     pub fn section_of_kind(&self, kind: u32) -> Option<&Section> {
@@ -184,8 +211,28 @@ impl Elf {
     pub fn read_at_address(&self, address: u64, length: u64) -> Option<Vec<u8>> {
         let segment =
             self.loaded().find(|segment| address.wrapping_sub(segment.address) < segment.size)?;
-        let within = address.checked_sub(segment.address)?;
+        let within = address.checked_sub(segment.address).filter(|_| self.has_code)?;
         self.contents.read(segment.offset.checked_add(within)?, length.min(segment.size - within))
+    }
+}
+
+/// Gives a debug file's segments the offsets and sizes that they have in the program, as profiles
+/// hold file offsets. objcopy empties them, but linkers put each at the first offset that fits.
+fn restore_layout<P: ProgramHeader>(segments: &mut [Segment], headers: &[P], endian: P::Endian) {
+    let loaded = || headers.iter().filter(|header| header.p_type(endian) == elf::PT_LOAD);
+    let is_emptied = |header: &P| {
+        header.p_flags(endian) & elf::PF_X != 0
+            && header.p_filesz(endian).into() < header.p_memsz(endian).into()
+    };
+    if !loaded().any(is_emptied) {
+        return;
+    }
+    let mut end = 0;
+    for (segment, header) in segments.iter_mut().filter(|it| it.kind == elf::PT_LOAD).zip(loaded())
+    {
+        let gap = segment.address.wrapping_sub(end) % header.p_align(endian).into().max(1);
+        (segment.offset, segment.size) = (end.wrapping_add(gap), header.p_memsz(endian).into());
+        end = segment.offset.wrapping_add(segment.size);
     }
 }
 

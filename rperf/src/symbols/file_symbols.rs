@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use object::elf::{EM_X86_64, SHT_DYNSYM, SHT_SYMTAB};
 
+use super::debug_file::DebugFiles;
 use super::eh_frame::EhFrame;
 use super::go::GoTable;
 use super::plt::Plt;
@@ -15,7 +16,7 @@ use super::{Binary, DwarfFile, Elf, Root, Symbol, Symbols, debug_file};
 
 pub struct FileSymbols {
     elf: Arc<Elf>,
-    debug_file: Option<Arc<Elf>>,
+    debug_files: DebugFiles,
     short_name: String,
     dwarf: OnceCell<Option<Arc<DwarfFile>>>,
     tables: OnceCell<Vec<SymbolTable>>,
@@ -23,28 +24,36 @@ pub struct FileSymbols {
     eh_frame: OnceCell<Option<EhFrame>>,
     go_table: OnceCell<Option<GoTable>>,
     /// Lets a [`Binary`] tell whether this still exists.
-    presence: Arc<()>,
+    alive: Arc<()>,
 }
 
 impl FileSymbols {
     /// `roots` gives the places in which `path` and its debug file are looked for.
     pub fn new(elf: Elf, path: &Path, roots: impl FnOnce() -> Vec<Root>) -> Self {
-        let is_stripped = elf.section_of_kind(SHT_SYMTAB).is_none()
-            || (!has_dwarf(&elf) && elf.section(".gnu_debuglink").is_some());
-        let debug_file = is_stripped.then(|| debug_file::separate(&elf, path, &roots())).flatten();
-        Self::of_parts(Arc::new(elf), debug_file.map(Arc::new), path)
+        Self::with_fallback(elf, path, roots, |_| None)
+    }
+
+    /// Asks `by_id` for the debug files that the roots lack, by [debug id](Elf::debug_id).
+    pub fn with_fallback(
+        elf: Elf,
+        path: &Path,
+        roots: impl FnOnce() -> Vec<Root>,
+        by_id: impl Fn(&str) -> Option<Elf>,
+    ) -> Self {
+        let debug_files = DebugFiles::find(&elf, path, roots, by_id);
+        Self::of_parts(Arc::new(elf), debug_files, path)
     }
 
     pub fn of_binary(binary: &Binary, path: &Path) -> Self {
-        Self::of_parts(Arc::clone(&binary.code), binary.debug_file.clone(), path)
+        Self::of_parts(Arc::clone(&binary.code), binary.debug_files.clone(), path)
     }
 
-    fn of_parts(elf: Arc<Elf>, debug_file: Option<Arc<Elf>>, path: &Path) -> Self {
+    fn of_parts(elf: Arc<Elf>, debug_files: DebugFiles, path: &Path) -> Self {
         Self {
             elf,
-            debug_file,
+            debug_files,
             short_name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
-            presence: Arc::default(),
+            alive: Arc::default(),
             dwarf: OnceCell::new(),
             tables: OnceCell::new(),
             plt: OnceCell::new(),
@@ -53,11 +62,14 @@ impl FileSymbols {
         }
     }
 
-    /// Offers a debug file of the same build, for use if no other has the symbols.
-    pub fn or_debug_file(mut self, debug_file: Option<Elf>) -> Self {
-        let offered = debug_file.filter(|debug| debug.section_of_kind(SHT_SYMTAB).is_some());
-        self.debug_file = self.debug_file.or(offered.map(Arc::new));
-        self
+    /// The file, and then its debug file if it has one.
+    fn files(&self) -> impl Iterator<Item = &Arc<Elf>> {
+        [&self.elf].into_iter().chain(&self.debug_files.separate)
+    }
+
+    /// Whether it has more names than a stripped file.
+    pub fn has_symtab(&self) -> bool {
+        self.files().any(|elf| elf.has_symtab())
     }
 
     pub fn elf(&self) -> &Elf {
@@ -66,14 +78,14 @@ impl FileSymbols {
 
     /// The separate debug file, if one was found.
     pub fn debug_file(&self) -> Option<&Arc<Elf>> {
-        self.debug_file.as_ref()
+        self.debug_files.separate.as_ref()
     }
 
     pub fn binary(&self) -> Binary {
         Binary {
             code: Arc::clone(&self.elf),
-            debug_file: self.debug_file.clone(),
-            opener: Arc::downgrade(&self.presence),
+            debug_files: self.debug_files.clone(),
+            opener: Arc::downgrade(&self.alive),
         }
     }
 
@@ -89,16 +101,16 @@ impl FileSymbols {
 
     pub fn dwarf(&self) -> Option<&Arc<DwarfFile>> {
         let find = || {
-            let debug =
-                [&self.elf].into_iter().chain(&self.debug_file).find(|elf| has_dwarf(elf))?;
-            Some(Arc::new(DwarfFile { code: Arc::clone(&self.elf), debug: Arc::clone(debug) }))
+            let debug = Arc::clone(self.files().find(|elf| elf.has_dwarf())?);
+            let others = self.debug_files.clone();
+            Some(Arc::new(DwarfFile { code: Arc::clone(&self.elf), debug, others }))
         };
         self.dwarf.get_or_init(find).as_ref()
     }
 
     /// Whether names are missing because the file, or its debug file, has changed.
     pub fn has_failed(&self) -> bool {
-        [&self.elf].into_iter().chain(&self.debug_file).any(|elf| elf.contents.has_failed())
+        self.files().any(|elf| elf.contents.has_failed())
     }
 
     pub fn is_vdso(&self) -> bool {
@@ -106,7 +118,9 @@ impl FileSymbols {
     }
 
     pub fn eh_frame(&self) -> Option<&EhFrame> {
-        self.eh_frame.get_or_init(|| EhFrame::read(&self.elf)).as_ref()
+        self.eh_frame
+            .get_or_init(|| self.elf.has_code().then(|| EhFrame::read(&self.elf))?)
+            .as_ref()
     }
 
     pub fn go_table(&self) -> Option<&GoTable> {
@@ -115,8 +129,7 @@ impl FileSymbols {
 
     fn tables(&self) -> &[SymbolTable] {
         self.tables.get_or_init(|| {
-            let mut files = [&self.elf].into_iter().chain(&self.debug_file);
-            if let Some(full) = files.find_map(|elf| SymbolTable::read(elf, SHT_SYMTAB)) {
+            if let Some(full) = self.files().find_map(|elf| SymbolTable::read(elf, SHT_SYMTAB)) {
                 return vec![full];
             }
             let embedded = debug_file::embedded(&self.elf)
@@ -157,10 +170,6 @@ impl FileSymbols {
             self.tables().first().filter(|_| self.is_vdso() && self.elf.machine == EM_X86_64)?;
         Some(table.find(table.starts().find(jumps_to_body)?)?.0)
     }
-}
-
-fn has_dwarf(elf: &Elf) -> bool {
-    elf.debug_section(".debug_info").is_some()
 }
 
 impl Symbols for FileSymbols {

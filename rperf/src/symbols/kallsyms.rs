@@ -27,7 +27,7 @@ pub struct Kallsyms {
 }
 
 /// Functions at the addresses that they had in some boot.
-pub struct Placed {
+pub struct KernelSymbols {
     functions: Rc<Functions>,
     /// What turns one of those addresses into one of the list.
     shift: u64,
@@ -58,17 +58,17 @@ impl Kallsyms {
     }
 
     /// The image, in a boot that put the symbol `anchor` at `address`.
-    pub fn image(&self, anchor: &str, address: u64) -> Option<Placed> {
+    pub fn image(&self, anchor: &str, address: u64) -> Option<KernelSymbols> {
         let functions = Rc::clone(self.parts.get("")?);
         let listed = functions.starts.iter().find(|(_, name)| functions.name(name) == anchor)?.0;
-        Some(Placed { functions, shift: listed.wrapping_sub(address) })
+        Some(KernelSymbols { functions, shift: listed.wrapping_sub(address) })
     }
 
     /// A module, if it still begins at `start`.
-    pub fn module(&self, name: &str, start: u64) -> Option<Placed> {
+    pub fn module(&self, name: &str, start: u64) -> Option<KernelSymbols> {
         let functions = Rc::clone(self.parts.get(name)?);
         let first = functions.starts.first()?.0;
-        (first == start).then_some(Placed { functions, shift: 0 })
+        (first == start).then_some(KernelSymbols { functions, shift: 0 })
     }
 }
 
@@ -89,7 +89,7 @@ impl Functions {
     }
 }
 
-impl Symbols for Placed {
+impl Symbols for KernelSymbols {
     fn function_at(&self, address: u64) -> Option<Symbol> {
         let (starts, listed) = (&self.functions.starts, address.wrapping_add(self.shift));
         let (before, after) = starts.split_at(starts.partition_point(|(at, _)| *at <= listed));

@@ -20,6 +20,7 @@ mod kernel_image;
 mod plt;
 mod section_reader;
 mod slots;
+mod split_dwarf;
 mod stamp;
 mod symbol_table;
 mod unpack;
@@ -29,6 +30,7 @@ use std::ops::Range;
 
 pub use self::binary::Binary;
 pub use self::contents::{Contents, Root, change_time, fd_path, open_regular};
+pub use self::debug_file::build_id_path;
 pub use self::dwarf::{DwarfFile, SourceFrame};
 pub use self::eh_frame::FrameEntry;
 pub use self::elf::{Elf, build_id_in, hexadecimal};
@@ -53,7 +55,7 @@ pub struct Symbol {
 }
 
 impl Symbol {
-    /// The same function, moved so that its place `from` lies at `to`. Nothing if it has no such place.
+    /// The same function, shifted so that address `from` lies at `to`. Nothing if `from` is outside it.
     fn moved(self, from: u64, to: u64) -> Option<Self> {
         let Range { start, end } = self.range;
         (start..end).contains(&from).then(|| Self {

@@ -6,7 +6,7 @@ use std::fmt;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use gimli::{Error, ReaderOffsetId, Result, RunTimeEndian};
+use gimli::{DwarfSections, Error, ReaderOffsetId, Result, RunTimeEndian, SectionId};
 use object::Endian;
 
 use super::Elf;
@@ -41,25 +41,41 @@ pub struct SectionReader {
 }
 
 impl SectionReader {
+    /// The sections that give functions and lines. `name_of` tells what this file calls each.
+    pub fn load_all(
+        elf: &Arc<Elf>,
+        name_of: impl Fn(SectionId) -> Option<&'static str>,
+        allowance: &Rc<Allowance>,
+    ) -> DwarfSections<Self> {
+        let Ok(sections) = DwarfSections::load(|id| {
+            use SectionId::*;
+            let is_unused = matches!(
+                id,
+                DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes
+            );
+            let name = name_of(id).filter(|_| !is_unused);
+            Ok::<_, std::convert::Infallible>(Self::new(elf, name, allowance))
+        });
+        sections
+    }
+
     /// Empty if the section is missing or cannot be unpacked.
-    pub fn new(elf: &Arc<Elf>, name: &str, allowance: &Rc<Allowance>) -> Self {
-        let bytes = match elf.debug_section(name) {
-            Some(section) if !section.is_compressed && elf.section(name).is_some() => {
-                Bytes::InFile {
-                    elf: Arc::clone(elf),
-                    offset: section.offset,
-                    size: section.size.min(elf.contents.size().saturating_sub(section.offset))
-                        as usize,
-                    pages: RefCell::default(),
-                }
-            }
-            _ => Bytes::Unpacked(elf.unpacked_section(name).unwrap_or_default()),
+    pub fn new(elf: &Arc<Elf>, name: Option<&str>, allowance: &Rc<Allowance>) -> Self {
+        let section = name.and_then(|name| elf.debug_section(name));
+        let bytes = match section {
+            Some(section) if !section.is_compressed => Bytes::InFile {
+                elf: Arc::clone(elf),
+                offset: section.offset,
+                size: section.size.min(elf.contents.size().saturating_sub(section.offset)) as usize,
+                pages: RefCell::default(),
+            },
+            _ => Bytes::Unpacked(name.and_then(|it| elf.unpacked_section(it)).unwrap_or_default()),
         };
         let end = match &bytes {
             Bytes::Unpacked(bytes) => bytes.len(),
             Bytes::InFile { size, .. } => *size,
         };
-        let stored = elf.debug_section(name).map(|it| elf.contents.stored(it.offset, it.size));
+        let stored = section.map(|it| elf.contents.stored(it.offset, it.size));
         allowance.add_section(end as u64, stored.unwrap_or(0));
         let is_big = elf.endian.is_big_endian();
         let endian = if is_big { RunTimeEndian::Big } else { RunTimeEndian::Little };

@@ -27,26 +27,28 @@ pub fn unpack(decoder: impl Read, packed_bytes: usize, most: u64) -> Option<Vec<
 
 impl Elf {
     /// The section `.debug_NAME`, or `.zdebug_NAME`, as older toolchains call a compressed one.
+    /// Of several it is the last: in a `.dwo` file, gcc puts each type unit in one before the code's.
     pub fn debug_section(&self, name: &str) -> Option<&Section> {
-        self.section(name).or_else(|| self.section(&format!(".z{}", name.strip_prefix('.')?)))
+        let old = || self.section(&format!(".z{}", name.strip_prefix('.')?));
+        self.sections_named(name).next_back().or_else(old)
     }
 
     /// All of a section, unpacked if it is compressed.
     pub fn unpacked_section(&self, name: &str) -> Option<Vec<u8>> {
         let section = self.debug_section(name)?;
         let bytes = self.contents.read(section.offset, section.size)?;
-        let decoder: Box<dyn Read> = if section.is_compressed {
+        let decoder: Box<dyn Read> = if !section.is_compressed {
+            return Some(bytes);
+        } else if let Some(rest) = bytes.strip_prefix(b"ZLIB") {
+            // In `.zdebug`, the unpacked size and the stream follow this tag.
+            Box::new(ZlibDecoder::new(rest.get(size_of::<u64>()..)?))
+        } else {
             let (header, stream) = bytes.split_at_checked(if self.is_64_bit { 24 } else { 12 })?;
             match self.endian.read_u32(*header.first_chunk()?) {
                 ELFCOMPRESS_ZLIB => Box::new(ZlibDecoder::new(stream)),
                 ELFCOMPRESS_ZSTD => Box::new(zstd::Decoder::with_buffer(stream).ok()?),
                 _ => return None,
             }
-        } else if self.section(name).is_none() {
-            // In `.zdebug`, the stream follows a tag and its unpacked size.
-            Box::new(ZlibDecoder::new(bytes.strip_prefix(b"ZLIB")?.get(size_of::<u64>()..)?))
-        } else {
-            return Some(bytes);
         };
         unpack(decoder, bytes.len(), MAX_SECTION_BYTES)
     }

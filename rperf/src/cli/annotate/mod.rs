@@ -2,9 +2,7 @@
 
 mod args;
 mod core_types;
-mod matching;
 mod search;
-mod spelling;
 
 use std::io::{self, BufWriter, Write};
 use std::time::Duration;
@@ -12,19 +10,18 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 
 pub use self::args::Args;
-use self::matching::Match;
 use self::search::Search;
 use super::report::{Loaded, browse};
 use super::view_args::warn_if_nothing_to_merge;
 use super::{input_args, warn};
-use crate::annotate::{Counts, Finder, Gap, Listing};
+use crate::annotate::{Counts, Finder, Gap, Listing, Match};
 use crate::output::annotation::{Page, json, text};
 use crate::profile::Profile;
 use crate::tui::Annotator;
 use crate::view::{Condition, Options, keys};
 
 /// How long text waits for a function's source lines.
-const PATIENCE: Duration = Duration::from_secs(30);
+const SOURCE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn run(mut args: Args) -> Result<u8> {
     args.settle_first_word();
@@ -51,7 +48,7 @@ pub fn run(mut args: Args) -> Result<u8> {
         }
         return Ok(out.flush().map(|()| 0)?);
     }
-    let mut annotator = Annotator::new(args.finder()?, args.style());
+    let mut annotator;
     if let Some(typed) = is_ambiguous {
         let names = matches.iter().flat_map(|found| &found.subject.names);
         let values =
@@ -60,6 +57,7 @@ pub fn run(mut args: Args) -> Result<u8> {
             .filter
             .conditions
             .push(Condition { key: &keys::SYMBOL, values: Vec::from_iter(values) });
+        annotator = Annotator::new(finder, args.style());
         annotator.offers_choice = true;
         let choice = format!("{} functions match '{typed}'; Enter chooses", matches.len());
         annotator.greeting = Some(remark.map_or(choice.clone(), |it| format!("{choice}; {it}")));
@@ -68,6 +66,7 @@ pub fn run(mut args: Args) -> Result<u8> {
         let listing = Listing::new(subject, &profile, &finder, None);
         ensure_whole(&listing)?;
         let counts = count(&listing, &profile, &options).remove(0);
+        annotator = Annotator::new(finder, args.style());
         annotator.greeting =
             remark.or(inlined.as_ref().map(|(name, _)| format!("{name} is inlined here")));
         annotator.show(listing, counts, inlined.map(|(_, offset)| offset));
@@ -116,7 +115,7 @@ fn print(
         outcome = outcome.and_then(|()| ensure_whole(&listing));
         if !style.hide_source {
             listing.read_source(finder);
-            listing.await_source(PATIENCE);
+            listing.await_source(SOURCE_TIMEOUT);
         }
         if listing.is_reading_source() {
             warn("source lines are missing: reading DWARF did not finish");

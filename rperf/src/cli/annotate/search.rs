@@ -1,13 +1,10 @@
 //! Decides which functions the flags ask for, or says why there are none.
 
-use std::path::{self, Path};
-
 use anyhow::{Error, Result, anyhow, ensure};
 
 use super::Args;
-use super::matching::{Candidates, Match};
-use super::spelling::{Fit, Typed};
-use crate::annotate::{File, Finder};
+use crate::annotate::{Candidates, File, Finder, Match};
+use crate::binaries::UNNAMED_NOTE;
 use crate::cli::parse;
 use crate::error::nearest;
 use crate::profile::{Detail, Profile};
@@ -65,14 +62,8 @@ impl Search<'_> {
         let files: Vec<File> = profile.dsos.iter().map(|(dso, _)| File::of(profile, dso)).collect();
         let mut admitted = vec![parse::items(&self.args.dsos).next().is_none(); files.len()];
         for typed in parse::items(&self.args.dsos) {
-            let here = [path::absolute(typed), Path::new(typed).canonicalize()];
-            let is_named = |file: &File| {
-                [&file.name, &file.path].iter().any(|it| *it == typed)
-                    || typed.len() >= 4 && file.build_id.starts_with(typed)
-                    || typed.contains('/')
-                        && here.iter().flatten().any(|path| path == Path::new(&file.path))
-            };
-            if !files.iter().any(is_named) {
+            let is_named = File::named_by(typed);
+            if !files.iter().any(&is_named) {
                 let name = typed.rsplit('/').next().unwrap_or(typed);
                 let remedy = match nearest(name, files.iter().map(|file| file.name.as_str())) {
                     Some(meant) => format!("did you mean {meant}?"),
@@ -107,13 +98,8 @@ impl Search<'_> {
     }
 
     fn no_match(&self, typed: &str, candidates: &Candidates, profile: &Profile) -> Error {
-        let (source, files, wanted) = (self.source, candidates.files(), Typed::new(typed));
-        let unsampled = files.iter().find_map(|(file, _)| {
-            let mut names = self.finder.names_with(wanted.word(), file, profile).into_iter();
-            let name = names.find(|it| wanted.fit(it).is_some_and(|fit| fit < Fit::InAnyCase))?;
-            Some(format!("{} in {}", name.demangled(), file.name))
-        });
-        if let Some(function) = unsampled {
+        let (source, files) = (self.source, candidates.files());
+        if let Some(function) = candidates.unsampled(typed, self.finder) {
             let remedy = match self.args.filter_flags()[..] {
                 [] | ["--dsos"] if profile.layout.has_stacks => {
                     "; `rperf report` lists the functions that have".into()
@@ -130,7 +116,10 @@ impl Search<'_> {
             (Some(why), None) => anyhow!("{unmatched}, and {why}"),
             (Some(why), Some(meant)) => anyhow!("{unmatched} ({meant} is close), and {why}"),
             (None, Some(meant)) => usage!("{unmatched}; did you mean {meant}?"),
-            (None, None) => usage!("{unmatched}; `rperf report` lists those of {source}"),
+            (None, None) => match profile.notes.iter().find(|it| it.starts_with(UNNAMED_NOTE)) {
+                Some(note) => usage!("{unmatched}, and there are {note}"),
+                None => usage!("{unmatched}; `rperf report` lists those of {source}"),
+            },
         }
     }
 }

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use indexmap::IndexMap;
 
-use super::spelling::{Typed, paths, plain, scoped};
-use crate::annotate::{File, Subject, hosts};
+use super::spelling::{Fit, Typed, paths, plain, scoped};
+use super::{File, Finder, Subject, hosts};
 use crate::error::nearest;
 use crate::profile::{CUT, Count, Function, Id, Location, Name, Profile, Sample, UNKNOWN, Unit};
 use crate::view::Filter;
@@ -167,6 +167,16 @@ impl<'a> Candidates<'a> {
             first.inlined = Some((inlined, host.offset));
         }
         matches
+    }
+
+    /// A function of this name in a symbol table, with its file. One that was sampled would have matched.
+    pub fn unsampled(&self, typed: &str, finder: &Finder) -> Option<String> {
+        let wanted = Typed::new(typed);
+        self.files().iter().find_map(|(file, _)| {
+            let mut names = finder.names_with(wanted.word(), file, self.profile).into_iter();
+            let name = names.find(|it| wanted.fit(it).is_some_and(|fit| fit < Fit::InAnyCase))?;
+            Some(format!("{} in {}", name.demangled(), file.name))
+        })
     }
 
     pub fn suggestion(&self, typed: &str) -> Option<String> {
