@@ -11,6 +11,7 @@ scrape_configs:
     scrape_timeout: 15s
     # rperf's addresses are offsets in files.
     normalized_addresses: true
+    # The token of the agent's --token-file. Without one it refuses profiles, also on loopback.
     authorization:
       credentials_file: /etc/rperf/token
     static_configs:

@@ -11,6 +11,7 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use subtle::ConstantTimeEq;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
@@ -21,6 +22,8 @@ use crate::pprof;
 pub const MAX_SECONDS: u64 = 300;
 /// As in Go's `net/http/pprof`.
 const DEFAULT_SECONDS: u64 = 30;
+const NO_TOKEN: &str = "over TCP, profiles need a token: start the agent with --token-file FILE and send \
+                        that as the bearer token, or with --listen unix:PATH";
 const MAX_PROFILES: usize = 8;
 /// The collecting thread counts as stuck if it is this late with an answer.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -49,12 +52,15 @@ pub(super) fn router(
     address: &Option<Address>,
 ) -> Router {
     let is_tcp = matches!(address, Some(Address::Tcp(_)));
+    if is_tcp && token.is_none() {
+        tracing::warn!("serving only /metrics and /healthz: {NO_TOKEN}");
+    }
     let profiles = Semaphore::new(MAX_PROFILES);
     let shared = Arc::new(Shared { requests, metrics, token, is_tcp, profiles });
+    let guarded = |rule: Rule| middleware::from_fn_with_state((Arc::clone(&shared), rule), guard);
     Router::new()
-        .route("/debug/pprof/profile", get(profile))
-        .route("/metrics", get(scrape))
-        .route_layer(middleware::from_fn_with_state(Arc::clone(&shared), guard))
+        .route("/debug/pprof/profile", get(profile).layer(guarded(profile_refusal)))
+        .route("/metrics", get(scrape).layer(guarded(refusal)))
         .route("/healthz", get(health))
         .fallback(async || {
             let known = "rperf serves /debug/pprof/profile, /metrics and /healthz";
@@ -63,15 +69,39 @@ pub(super) fn router(
         .with_state(shared)
 }
 
+/// Gives the answer to a request that may not pass.
+type Rule = fn(&Shared, &HeaderMap) -> Option<Response>;
+
 async fn guard(
-    State(shared): State<Arc<Shared>>,
+    State((shared, rule)): State<(Arc<Shared>, Rule)>,
     request: extract::Request,
     next: Next,
 ) -> Response {
-    if let Some(refusal) = refusal(&shared, request.headers()) {
+    if let Some(refusal) = rule(&shared, request.headers()) {
         return refusal;
     }
     next.run(request).await
+}
+
+/// Profiles show every user's stacks, and any local user can reach a port on loopback.
+fn profile_refusal(shared: &Shared, headers: &HeaderMap) -> Option<Response> {
+    let given = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+    match &shared.token {
+        None if shared.is_tcp => {
+            Some(Refusal(StatusCode::FORBIDDEN, NO_TOKEN.to_owned()).into_response())
+        }
+        Some(token) if given.is_some_and(|given| has_password(given, token)) => None,
+        _ => refusal(shared, headers),
+    }
+}
+
+/// `go tool pprof` cannot send a bearer token, but it sends a password that is in its URL.
+fn has_password(authorization: &str, token: &str) -> bool {
+    let basic =
+        authorization.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"));
+    let pair = basic.and_then(|(_, encoded)| BASE64_STANDARD.decode(encoded.trim()).ok());
+    let password = pair.as_ref().and_then(|pair| pair.splitn(2, |&byte| byte == b':').nth(1));
+    password.is_some_and(|password| password.ct_eq(token.as_bytes()).into())
 }
 
 fn refusal(shared: &Shared, headers: &HeaderMap) -> Option<Response> {

@@ -46,7 +46,7 @@ pub struct Args {
     /// Serve profiles and metrics over HTTP, on IP:PORT or unix:PATH
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<Address>,
-    /// Ask clients for the bearer token in this file. Needed beyond loopback
+    /// Ask clients for the bearer token in this file. Needed for profiles over TCP, and for anything beyond loopback
     #[arg(long, value_name = "FILE", requires = "listen")]
     token_file: Option<PathBuf>,
     /// Also log each file that is written
@@ -100,7 +100,7 @@ impl Args {
         let complaint = if self.dir.is_none() && self.listen.is_none() {
             "the profiles would go nowhere; give --dir, --listen or both"
         } else if is_open && self.token_file.is_none() {
-            "profiles show what every user runs; give --token-file, or listen on loopback or a Unix socket"
+            "other hosts could reach the agent; give --token-file, or listen on a Unix socket"
         } else if self.interval < Duration::from_millis(100) {
             "--interval is too short; give at least 100ms"
         } else if self.max_overhead == Some(0.0) {
