@@ -117,6 +117,14 @@ fn time_of_day(text: &str) -> Option<Time> {
     ["%H:%M", "%H:%M:%S"].into_iter().find_map(|form| Time::strptime(form, text).ok())
 }
 
+/// `90` or `1777708800.25`. A float would round the fraction of so large a number.
+fn seconds(text: &str) -> Option<Duration> {
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let is_digits = fraction.bytes().all(|digit| digit.is_ascii_digit());
+    let nanoseconds = format!("{fraction:0<9.9}").parse().ok().filter(|_| is_digits)?;
+    Some(Duration::new(whole.parse::<u32>().ok()?.into(), nanoseconds))
+}
+
 fn moment_from(text: &str, now: SystemTime, zone: &TimeZone) -> Option<Moment> {
     const DAY: Duration = Duration::from_secs(24 * 3600);
     let next = time_of_day(text.trim()).and_then(|_| time_from(text, now + DAY, zone));
@@ -147,11 +155,13 @@ fn time_from(text: &str, now: SystemTime, zone: &TimeZone) -> Option<SystemTime>
         local(today.to_datetime(time))
             .filter(|&time| time <= now)
             .or_else(|| local(yesterday.to_datetime(time)))
-    } else if let Ok(seconds @ 1_000_000_000..) = text.trim_start_matches('@').parse::<u32>() {
+    } else if let Some(since_1970) = text.strip_prefix('@') {
+        Some(SystemTime::UNIX_EPOCH + seconds(since_1970.trim())?)
+    } else if let Some(since_1970) = seconds(&text).filter(|it| it.as_secs() >= 1_000_000_000) {
         // Nobody means thirty years ago.
-        Some(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.into()))
-    } else if let Ok(seconds) = ago.parse::<u32>() {
-        now.checked_sub(Duration::from_secs(seconds.into()))
+        Some(SystemTime::UNIX_EPOCH + since_1970)
+    } else if let Some(ago) = seconds(ago) {
+        now.checked_sub(ago)
     } else if let Ok(ago) = humantime::parse_duration(ago) {
         now.checked_sub(ago)
     } else if let Ok(exact) = text.parse::<Timestamp>() {
@@ -176,6 +186,10 @@ mod tests {
             ("now", "2026-05-02T08:00:00Z"),
             ("1777708800", "2026-05-02T08:00:00Z"),
             ("@1777708860", "2026-05-02T08:01:00Z"),
+            ("@1777708860.888", "2026-05-02T08:01:00.888Z"),
+            ("1777708860.123456789", "2026-05-02T08:01:00.123456789Z"),
+            ("@60", "1970-01-01T00:01:00Z"),
+            ("1.5", "2026-05-02T07:59:58.5Z"),
             ("90", "2026-05-02T07:58:30Z"),
             ("10m", "2026-05-02T07:50:00Z"),
             ("1h 30m ago", "2026-05-02T06:30:00Z"),
@@ -189,7 +203,11 @@ mod tests {
         ] {
             assert_eq!(time_from(typed, now, &zone), Some(utc(meant)), "{typed}");
         }
-        assert!(["", "soon", "25:00"].iter().all(|typed| time_from(typed, now, &zone).is_none()));
+        assert!(
+            ["", "soon", "25:00", "@1.x", "@"]
+                .iter()
+                .all(|typed| time_from(typed, now, &zone).is_none())
+        );
     }
 
     #[test]
