@@ -7,13 +7,19 @@ use xshell::{Shell, cmd};
 use crate::{target_dir, tools, workspace};
 
 const CARGO_FUZZ_VERSION: &str = "0.13.2";
-/// The modules of `fuzz/src` that are targets.
-const TARGETS: [&str; 7] = ["elf", "events", "fold_log", "jit_map", "names", "perf_data", "pprof"];
+
+/// The names in the fuzz crate's own list. xtask does not link that crate, as it would build rperf.
+fn targets() -> Vec<&'static str> {
+    let list = include_str!("../../fuzz/src/lib.rs").split_once("\ntargets!(");
+    let names =
+        list.and_then(|(_, rest)| rest.split_once(')')).expect("the fuzz crate lists its targets");
+    names.0.split_whitespace().collect()
+}
 
 #[derive(clap::Args)]
 pub struct Options {
     /// The parsers to fuzz, one after another [default: all]
-    #[arg(value_name = "TARGET", value_parser = PossibleValuesParser::new(TARGETS))]
+    #[arg(value_name = "TARGET", value_parser = PossibleValuesParser::new(targets()))]
     targets: Vec<String>,
     /// The time for each
     #[arg(long, default_value_t = 180)]
@@ -31,7 +37,7 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
     shell.copy_file("Cargo.lock", &folder)?;
     let is_chosen =
         |name: &&str| options.targets.is_empty() || options.targets.iter().any(|it| it == name);
-    for target in TARGETS.into_iter().filter(is_chosen) {
+    for target in targets().into_iter().filter(is_chosen) {
         let corpus = shell.create_dir(folder.join("corpus").join(target))?;
         let is_replay = options.arguments.iter().any(|word| !word.starts_with('-'));
         // Stable Rust has no sanitizer. Overflow checks and debug assertions are on.

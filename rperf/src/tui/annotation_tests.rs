@@ -81,7 +81,7 @@ fn counts_change_under_a_cursor_that_stays() {
     let profile = flat();
     let mut later = profile.compacted();
     add(&mut later, 0, &[("sum", 0)], 940);
-    // A namesake, which the listing lacks so far.
+    // Another function of the same name, which the listing does not include yet.
     add(&mut later, 0, &[("sum", 0x14)], 1000);
     let screen = |typed| screen_after_refresh(&profile, typed, &later, (80, 40));
     assert!(screen("ma↓").contains("47.00") && screen("ma↓").contains("shl"), "{}", screen("ma↓"));

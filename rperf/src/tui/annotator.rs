@@ -70,7 +70,7 @@ impl Annotator {
         let Some(view) = self.views.last_mut() else { return };
         view.counts = Counts::new(&view.listing, profile, options, event);
         if view.counts.has_strays || view.listing.syntax != self.finder.syntax {
-            // The seed keeps the cursor's part listed, though its samples may have decayed.
+            // Naming the cursor's instruction keeps its code listed after its samples have decayed.
             let seed = view.selected().filter(|it| !it.bytes.is_empty()).map(|it| it.offset);
             let subject = Subject { seed, ..view.listing.subject.clone() };
             let mut listing = self.list(subject, profile);

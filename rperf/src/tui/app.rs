@@ -98,7 +98,7 @@ impl App {
 
     fn rebuild_tables(&mut self, profile: &Profile) {
         const LARGE_TABLE: usize = 16 * 1024;
-        // The new rows take the memory of the old. Faulting it in anew would be a third of the work.
+        // If the allocator keeps the old rows' memory, the new ones cause no page faults.
         if profile.functions.len() > LARGE_TABLE {
             process::keep_freed_memory();
         }

@@ -64,7 +64,7 @@ fn in_table(pane: &Pane, options: &Options, profile: &Profile) -> Option<Found> 
     let (table, line) = (&pane.table, pane.lines.get(pane.cursor)?);
     let is_covered = |sample: Sample| table.covers(&profile.origins[sample.origin]);
     if let Some(selected) = line.call() {
-        // The lines that lead to this one tell apart the places into which it is inlined.
+        // A line can be inlined in several places, which its chain of calling lines tells apart.
         let mut outward = vec![profile.function_at(selected.call.location)];
         if calls::shape(options, profile) == Shape::Callees {
             let mut depth = selected.call.depth;
@@ -158,7 +158,7 @@ pub fn callee(view: &CodeView, profile: &Profile) -> Result<Subject, String> {
     if instruction.flow == Flow::Next && !instruction.text.is_empty() {
         return Err(nothing.to_owned());
     }
-    // Where a pointer led is known from the stacks or the branches that went through it.
+    // An indirect call's targets are only known from sampled stacks or branches.
     let is_subject = subject.mask(profile);
     let is_here = |location: Id<Location>| {
         let Location { function, offset } = profile.locations[location];

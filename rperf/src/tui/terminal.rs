@@ -23,7 +23,7 @@ impl Screen {
         // The message of a panic must appear on the restored screen.
         let (print_panic, owner) = (std::panic::take_hook(), std::thread::current().id());
         std::panic::set_hook(Box::new(move |panic| {
-            // The screen outlives any other thread.
+            // A panic of another thread leaves the screen running, so it must not restore the terminal.
             if std::thread::current().id() == owner {
                 give_back();
             }

@@ -155,3 +155,18 @@ fn a_search_reaches_the_end_of_a_large_table() {
     let screen = screen_after(&profile, "/P::F0000", (80, 24));
     assert!(screen.contains("shop::f00001()") && screen.contains(" 9 rows; "), "{screen}");
 }
+
+#[test]
+fn notes_wrap_and_those_without_room_are_a_key_away() {
+    let mut profile = hybrid();
+    let note = |index| format!("note{index} {}so do this{index}", "is rather long, ".repeat(7));
+    (0..9).for_each(|index| profile.note(&note(index)));
+    let words = |typed, height| {
+        let screen = screen_after(&profile, typed, (80, height)).replace('│', " ");
+        screen.split_whitespace().collect::<Vec<_>>().join(" ")
+    };
+    let first = words("", 24);
+    assert!((0..4).all(|index| first.contains(&note(index))), "{first}");
+    assert!(first.contains("5 more notes: ! shows all") && first.contains("checksum"), "{first}");
+    assert!((0..9).all(|index| words("!", 30).contains(&note(index))));
+}

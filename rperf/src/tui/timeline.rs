@@ -110,7 +110,7 @@ impl Timeline {
             KeyCode::Char(' ') => picking.mark = picking.mark.xor(Some(picking.cursor)),
             KeyCode::Char('a') => reaction = Reaction::Show(Window::default()),
             KeyCode::Enter => {
-                // From middle to middle, which no neighbour overlaps.
+                // Neighbouring profiles can overlap at their ends, so the range runs between middles.
                 let picked = self.within(picking.slots());
                 if let Some((first, last)) = picked.first().zip(picked.last()) {
                     let (since, until) = (Some(middle(first.span)), Some(middle(last.span)));

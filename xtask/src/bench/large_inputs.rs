@@ -18,7 +18,7 @@ const METHODS: usize = 250;
 const MINUTES_IN_A_DAY: usize = 24 * 60;
 
 /// Runs `make` on a spare path, and renames the result, unless an earlier run has.
-fn kept(name: &str, make: impl FnOnce(&PathBuf) -> Result<()>) -> Result<PathBuf> {
+pub fn kept(name: &str, make: impl FnOnce(&PathBuf) -> Result<()>) -> Result<PathBuf> {
     let folder = target_dir().join("bench");
     let (path, unfinished) = (folder.join(name), folder.join(format!("unfinished-{name}")));
     if !path.exists() {

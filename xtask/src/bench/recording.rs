@@ -1,10 +1,10 @@
 //! The `report` scenario: rperf and perf each read the same large recording with call chains.
 
+use std::env;
 use std::fmt::{self, Display, Formatter};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::Pid;
@@ -100,21 +100,17 @@ pub fn run(command: impl Fn(Program) -> Command) -> Result<Report> {
 
 /// Records only if an earlier run has not.
 pub fn record(command: impl Fn(Program) -> Command, seconds: u64) -> Result<Recording> {
-    let folder = target_dir().join("bench");
-    fs::create_dir_all(&folder)?;
-    let path = folder.join(format!("mixed-{seconds}.data"));
-    if !path.exists() {
-        eprintln!("{NAME}: recording {}", path.display());
-        let unfinished = path.with_extension("unfinished");
+    let path = super::large_inputs::kept(&format!("mixed-{seconds}.data"), |unfinished| {
+        eprintln!("{NAME}: recording for {seconds} s");
         let mut perf = command(Program::Perf);
         perf.args(["record", "-q", "-g", "-e", "cpu-clock", "-F", FREQUENCY, "-m", "4M", "-o"]);
         // perf puts its own folder first in the PATH of what it starts.
         let search_path = format!("PATH={}", env::var("PATH")?);
-        perf.arg(&unfinished).args(["--", "/usr/bin/env", &search_path, "sh"]);
+        perf.arg(unfinished).args(["--", "/usr/bin/env", &search_path, "sh"]);
         perf.arg(workspace().join("bench/mixed.sh"));
         ensure!(perf.arg(seconds.to_string()).status()?.success(), "perf record failed");
-        fs::rename(unfinished, &path)?;
-    }
+        Ok(())
+    })?;
     let mut rperf = command(Program::Rperf);
     let output =
         rperf.args(["report", "--json", "--sort=comm", "--no-children"]).arg(&path).output()?;

@@ -8,7 +8,7 @@ use ratatui::widgets::{Block, BorderType, Clear, Padding, Paragraph};
 
 use crate::annotate::File;
 use crate::output::columns::label;
-use crate::output::names::{printable, wrapped};
+use crate::output::names::{columns, printable, wrapped};
 use crate::profile::Profile;
 use crate::tui::app::App;
 use crate::tui::bindings::{self, Binding, Screen};
@@ -42,7 +42,10 @@ pub fn notes(frame: &mut Frame, notes: &[String], scroll: u16) -> u16 {
     let paragraphs: Vec<_> = notes.iter().map(|note| wrapped(&printable(note), width)).collect();
     let lines =
         if notes.is_empty() { vec!["None.".into()] } else { paragraphs.join(&String::new()) };
-    show(frame, "Notes", "Esc closes", lines.into_iter().collect(), scroll)
+    // As wide as the screen, or the ends of the same notes in the header would show beside it.
+    let padded =
+        lines.iter().map(|line| format!("{line}{:1$}", "", width.saturating_sub(columns(line))));
+    show(frame, "Notes", "Esc closes", padded.collect(), scroll)
 }
 
 pub fn help(frame: &mut Frame, screen: Screen, scroll: u16) -> u16 {

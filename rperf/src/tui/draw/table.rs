@@ -18,7 +18,8 @@ use crate::view::{Options, Row};
 const GAP: usize = 2;
 /// The room that names keep, for which other columns give way.
 const NAME_WIDTH: usize = 22;
-/// Up to this many keys are all shown, however narrow the screen.
+const SHORTEST_NAME: usize = 4;
+/// Up to this many keys shrink to [`SHORTEST_NAME`] before one is left out.
 const FITTED_KEYS: usize = 4;
 
 /// A column and its width. The bar is `None`.
@@ -62,7 +63,7 @@ pub fn render(
             (_, Some(call)) => vec![call_cell(sheet, column, call, line.is_open, width)],
         }));
         if has_focus && index == pane.cursor {
-            // A reversed bar would show as its own gap.
+            // In reverse video a bar would look like empty space, so it keeps its colours.
             let is_bar = |span: &Span| span.content.starts_with(|c| ('▀'..='▓').contains(&c));
             text.spans
                 .iter_mut()
@@ -151,25 +152,20 @@ fn lay_out(sheet: Sheet, rows: &[&Row], width: usize) -> Vec<Slot> {
             slots.retain(|(column, _)| !is_of_kind(*column));
         }
     }
-    // Many keys would each shrink to nothing, so the last ones give way; `v` shows them all.
-    if slots.len() - first_name(&slots) > FITTED_KEYS {
-        let first = first_name(&slots);
-        slots[first..].iter_mut().for_each(|(_, width)| *width = NAME_WIDTH.min(*width));
-        while slots.len() > first + 1 && used(&slots) > width + GAP {
-            slots.pop();
-        }
-        let last = slots.len() - 1;
-        slots[last].1 = width.saturating_sub(used(&slots[..last]));
-        return slots;
-    }
-    // The last name takes what is left; the others share at most half of the room for names.
-    let (first, last) = (first_name(&slots), slots.len() - 1);
-    let half = width.saturating_sub(used(&slots[..first])) / 2;
+    // The names before the last shrink towards half of the room for names, and the last takes the
+    // rest. Many keys would each shrink to nothing, so the last ones give way; `v` shows them all.
+    let first = first_name(&slots);
+    let least = if slots.len() - first > FITTED_KEYS { NAME_WIDTH } else { SHORTEST_NAME };
+    let (mut last, half) = (slots.len() - 1, width.saturating_sub(used(&slots[..first])) / 2);
     while used(&slots[first..last]) > half + 1
-        && let Some((_, widest @ 5..)) =
-            slots[first..last].iter_mut().max_by_key(|(_, width)| *width)
+        && let Some((_, widest)) = slots[first..last].iter_mut().max_by_key(|(_, width)| *width)
+        && *widest > least
     {
-        *widest = (*widest - 1).min(half);
+        *widest = (*widest - 1).min(half).max(least);
+    }
+    while last > first && used(&slots[..last]) + slots[last].1.min(least) > width {
+        slots.pop();
+        last -= 1;
     }
     slots[last].1 = width.saturating_sub(used(&slots[..last]));
     slots
