@@ -5,6 +5,7 @@
 mod elf;
 mod events;
 mod fold_log;
+mod folded;
 mod jit_map;
 mod names;
 mod outputs;
@@ -36,7 +37,8 @@ macro_rules! targets {
     };
 }
 
-targets!(elf events fold_log jit_map names perf_data pprof);
+// `cargo xtask fuzz` reads this line for the names.
+targets!(elf events fold_log folded jit_map names perf_data pprof);
 
 #[cfg(test)]
 mod tests {

@@ -44,9 +44,9 @@ pub fn check(profile: &Profile) {
 
     let mut file = Vec::new();
     pprof::write(&mut file, profile).unwrap();
-    if let Ok(again) = pprof::read(&file, Detail::EVERYTHING, &|warning| panic!("{warning}")) {
-        let (read, written) = (total(&again, Unit::Samples), total(profile, Unit::Samples));
-        // pprof's values are signed.
-        assert!(read == written || written.period.max(written.samples) > i64::MAX as u64);
-    }
+    let warn = |warning: &str| panic!("{warning}");
+    let again = pprof::read(&file, Detail::EVERYTHING, pprof::Limits::Usual, &warn).unwrap();
+    let (read, written) = (total(&again, Unit::Samples), total(profile, Unit::Samples));
+    // pprof's values are signed.
+    assert!(read == written || written.period.max(written.samples) > i64::MAX as u64);
 }

@@ -10,7 +10,7 @@ use crate::{outputs, perf_data};
 pub fn run(bytes: &[u8]) -> bool {
     let flat = Detail { stacks: false, inlined: false, ..Detail::EVERYTHING };
     let detail = if bytes.len().is_multiple_of(4) { flat } else { Detail::EVERYTHING };
-    pprof::read(bytes, detail, &|_| ()).inspect(outputs::check).is_ok()
+    pprof::read(bytes, detail, pprof::Limits::Usual, &|_| ()).inspect(outputs::check).is_ok()
 }
 
 /// Mostly unpacked, so that a change reaches one field.

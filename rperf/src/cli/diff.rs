@@ -6,18 +6,22 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 use super::input_args::{self, InputArgs};
-use super::output_args::{TEXT_NAME_WIDTH, printed_detail};
+use super::output_args::{TEXT_NAME_WIDTH, is_stream, printed_detail};
 use super::parse;
 use super::view_args::{ViewArgs, warn_if_nothing_to_merge};
 use crate::history::{self, Span, Window};
-use crate::output::diff::{flame_graph, json, text};
+use crate::output::diff::{flame_graph, json, sentence, text};
 use crate::output::file::Destination;
 use crate::output::names::printable;
 use crate::output::text::Style;
+use crate::output::units::Measure;
 use crate::profile::{Precision, Unit};
 use crate::view::diff::{Diff, DiffTable, Listing};
 use crate::view::{Options, keys};
 use crate::{pipeline, usage};
+
+/// The exit status if a total grew by more than `--fail-above`.
+const GREW: u8 = 3;
 
 #[derive(clap::Args)]
 // perf diff's letters.
@@ -46,6 +50,9 @@ pub struct Args {
     /// How much the same code may differ from run to run, on top of sampling noise
     #[arg(long, value_name = "PERCENT", value_parser = parse::percentage, default_value = "5")]
     jitter: f64,
+    /// Exit with status 3 if a total grew by more than this, beyond noise. Any unreadable input fails
+    #[arg(long, value_name = "PERCENT", value_parser = growth)]
+    fail_above: Option<f64>,
     /// Only the rows that BEFORE has
     #[arg(short, long)]
     baseline_only: bool,
@@ -56,7 +63,7 @@ pub struct Args {
     input: InputArgs,
     #[command(flatten)]
     view: ViewArgs,
-    /// Plain text (the default)
+    /// Plain text (the default, unless a flame graph is written)
     #[arg(long, help_heading = "Output")]
     stdio: bool,
     /// One JSON document
@@ -81,6 +88,14 @@ fn window(text: &str) -> Result<Window> {
     let [since, until] = [since, until]
         .map(|time| (!time.trim().is_empty()).then(|| history::parse_time(time)).transpose());
     Window::between(since?, until?)
+}
+
+/// Unlike a share, growth can be over 100%.
+fn growth(text: &str) -> Result<f64> {
+    let percent = text.trim().trim_end_matches('%').trim_end().parse().ok();
+    percent
+        .filter(|it: &f64| it.is_finite() && *it >= 0.0)
+        .context("give a percentage of 0 or more, such as 5")
 }
 
 fn is_perf_data(path: &Path) -> bool {
@@ -142,17 +157,18 @@ impl Args {
 
 /// Zero against zero would read as "nothing changed".
 fn check_filter(diff: &Diff, tables: &[DiffTable]) -> Result<()> {
-    let strays = diff.stray_names();
+    let unmatched = diff.unmatched_filters();
     let passes_any = tables.iter().flat_map(|table| &table.sides).any(|it| it.shown.samples > 0);
     if !passes_any && !diff.options.filter.is_empty() {
         let otherwise = "no sample on either side passes the filter; loosen -C, -d or -S";
-        bail!("{}", printable(strays.first().map_or(otherwise, String::as_str)));
+        bail!("{}", printable(unmatched.first().map_or(otherwise, String::as_str)));
     }
-    strays.iter().for_each(|stray| super::warn(&printable(stray)));
+    unmatched.iter().for_each(|sentence| super::warn(sentence));
     Ok(())
 }
 
-pub fn run(args: Args) -> Result<u8> {
+pub fn run(mut args: Args) -> Result<u8> {
+    args.input.needs_every_sample = args.fail_above.is_some();
     let options = args.options()?;
     let paths = args.paths()?.map(|path| [path]);
     let svg = args.flamegraph.as_deref().map(Destination::check).transpose()?;
@@ -173,25 +189,54 @@ pub fn run(args: Args) -> Result<u8> {
     let tables =
         diff.tables(Listing { by_children: args.view.children, baseline_only: args.baseline_only });
     check_filter(&diff, &tables)?;
-    if let Some(svg) = svg {
-        let stacks = diff.flame(&tables).context("the profiles have nothing to draw")?;
-        if let [_, _, _, ..] = diff.profile.layout.events[..] {
-            let name = &diff.profile.layout.events[stacks.event].name;
-            super::warn(&format!("--flamegraph shows one event: {name}"));
+    let grown = args.fail_above.map(|percent| diff.grown(&tables, percent)).transpose()?;
+    let shown = show(&args, &diff, &tables, svg, paths.map(|path| input_args::describe(&path)));
+    // A reader that has seen enough, such as `head`, must not change the verdict.
+    shown.or_else(|error| if super::is_closed_pipe(&error) { Ok(()) } else { Err(error) })?;
+    for (event, change) in grown.iter().flatten() {
+        let event = &diff.profile.layout.events[*event];
+        let (name, change) = (&event.name, sentence(change, Measure::of(event)));
+        super::warn(&format!("{name} grew by more than --fail-above allows: {change}"));
+    }
+    Ok(if grown.is_some_and(|grown| !grown.is_empty()) { GREW } else { 0 })
+}
+
+fn show(
+    args: &Args,
+    diff: &Diff,
+    tables: &[DiffTable],
+    svg: Option<Destination>,
+    sources: [String; 2],
+) -> Result<()> {
+    if let Some((svg, path)) = svg.zip(args.flamegraph.as_ref()) {
+        let stacks = diff.flame(tables).context("the profiles have nothing to draw")?;
+        let events = &diff.profile.layout.events;
+        let (name, after) = (&events[stacks.event].name, &events[events.len() / 2..]);
+        if after.len() > 1 {
+            let names = after.iter().map(|event| &*event.name).collect::<Vec<_>>().join(", ");
+            super::warn(&format!(
+                "--flamegraph shows one event: {name}; --event chooses among {names}"
+            ));
         }
-        svg.write(|out| flame_graph::write(out, &diff, &stacks))?;
+        svg.write(|out| flame_graph::write(out, diff, &stacks))?;
+        let prints = (args.stdio || args.json) && path != "-";
+        if !is_stream(path) {
+            diff.profile.notes.iter().filter(|_| !prints).for_each(|note| super::warn(note));
+            super::warn(&format!(
+                "wrote a flame graph of the change in {name} to {}",
+                path.display()
+            ));
+        }
+        if !prints {
+            return Ok(());
+        }
     }
-    if args.flamegraph.is_some_and(|path| path == Path::new("-")) {
-        return Ok(0);
-    }
-    let sources = paths.map(|path| input_args::describe(&path));
     let mut out = BufWriter::with_capacity(64 * 1024, io::stdout().lock());
     if args.json {
-        json::write(&mut out, &diff, &tables, &sources)?;
+        json::write(&mut out, diff, tables, &sources)?;
     } else {
         let style = Style { name_width: (!args.full_names).then_some(TEXT_NAME_WIDTH) };
-        text::write(&mut out, &diff, &tables, &sources, style)?;
+        text::write(&mut out, diff, tables, &sources, style)?;
     }
-    out.flush()?;
-    Ok(0)
+    Ok(out.flush()?)
 }

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread;
 use std::time::Duration;
 
@@ -16,14 +16,19 @@ use super::record::DEFAULT_FILE;
 use super::symbol_args::SymbolArgs;
 use super::warn;
 use crate::history::{self, Activity, Moment, Span, Window};
+use crate::pprof::Limits;
 use crate::profile::{Detail, Profile};
 use crate::symbols::open_regular;
+use crate::view::events;
 use crate::{pipeline, pprof};
 
 const STANDARD_INPUT: &str = "-";
+/// The files of a folder that are read, each also with `.gz`.
+const SUFFIXES: [&str; 6] = [".pb", ".pprof", ".prof", ".data", ".folded", ".collapsed"];
+/// The words by which a reader's warning says that it left samples out.
+const DAMAGE: [&str; 2] = ["showing the samples that are intact", "damaged samples left out"];
 /// Enough to tell the kinds of file apart.
 const MAGIC_BYTES: u64 = 8;
-const MAX_PPROF_BYTES: u64 = 1 << 30;
 /// A read that is quicker than this shows no progress bar.
 const PATIENCE: Duration = Duration::from_millis(300);
 /// Each thread holds a sum of its own, so threads only pay for many files.
@@ -41,6 +46,15 @@ pub struct InputArgs {
     /// Only profiles that begin before this time
     #[arg(long, value_name = "TIME", value_parser = history::parse_time, allow_hyphen_values = true)]
     until: Option<Moment>,
+    /// Only this event, or this kind of value of another tool's profile, such as alloc_space
+    #[arg(long, value_name = "NAME")]
+    event: Option<String>,
+    /// Let a pprof file or folded stacks take any memory and time. Only for files that you trust
+    #[arg(long)]
+    no_limits: bool,
+    /// A file that can only be read in part, or not at all, is then an error even in a folder.
+    #[arg(skip)]
+    pub needs_every_sample: bool,
 }
 
 /// The files that were named, or else the default one.
@@ -84,27 +98,33 @@ impl InputArgs {
         self.symbols.check()?;
         let mut files = Vec::new();
         for path in paths {
-            match path.is_dir() {
-                true => files.extend(profiles_in(path)?.into_iter().map(|file| (file, true))),
-                false => files.push((path.clone(), false)),
-            }
+            let is_in_folder = path.is_dir();
+            let found = if is_in_folder { profiles_in(path)? } else { vec![path.clone()] };
+            files.extend(found.into_iter().map(|path| Input {
+                span: Span::of_file(&path),
+                path,
+                is_in_folder,
+                bytes: 0,
+            }));
         }
-        let spans = || files.iter().filter_map(|(path, _)| Span::of_file(path));
+        let spans = || files.iter().filter_map(|file| file.span);
         let covered = spans().map(|span| span.start).min().zip(spans().map(|span| span.end).max());
+        files.retain(|file| file.span.is_none() || window.overlaps(file.span));
         files
-            .retain(|(path, _)| Span::of_file(path).is_none_or(|span| window.overlaps(Some(span))));
-        let reader = Reader::new(self, detail, files.iter().map(|(path, _)| size(path)).sum());
+            .iter_mut()
+            .for_each(|file| file.bytes = file.path.metadata().map_or(0, |it| it.len()));
+        let loader = Loader::new(self, detail, files.iter().map(|file| file.bytes).sum());
         let cpus = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
         let mut shares = files.chunks(files.len().div_ceil(cpus).max(FILES_PER_THREAD));
         let sum = thread::scope(|scope| {
-            let (reader, own) = (&reader, shares.next().unwrap_or_default());
+            let (loader, own) = (&loader, shares.next().unwrap_or_default());
             let others: Vec<_> =
-                shares.map(|share| scope.spawn(move || reader.add_up(share, window))).collect();
-            let mut sum = reader.add_up(own, window)?;
+                shares.map(|share| scope.spawn(move || loader.add_up(share, window))).collect();
+            let mut sum = loader.add_up(own, window)?;
             for other in others {
                 let other =
                     other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-                other.profile.into_iter().for_each(|profile| sum.add(profile));
+                other.profile.into_iter().try_for_each(|profile| sum.add(profile))?;
                 sum.activities.extend(other.activities);
             }
             anyhow::Ok(sum)
@@ -125,8 +145,12 @@ impl InputArgs {
     }
 }
 
-fn size(path: &Path) -> u64 {
-    path.metadata().map_or(0, |file| file.len())
+struct Input {
+    path: PathBuf,
+    /// What the name of one of the agent's files tells.
+    span: Option<Span>,
+    is_in_folder: bool,
+    bytes: u64,
 }
 
 #[derive(Default)]
@@ -136,11 +160,21 @@ struct Sum {
 }
 
 impl Sum {
-    fn add(&mut self, profile: Profile) {
-        match &mut self.profile {
-            Some(sum) => sum.merge(&profile),
-            None => self.profile = Some(profile),
+    fn add(&mut self, profile: Profile) -> Result<()> {
+        let Some(sum) = &mut self.profile else {
+            self.profile = Some(profile);
+            return Ok(());
+        };
+        for new in &profile.layout.events {
+            let old = sum.layout.events.iter().find(|old| old.name == new.name).unwrap_or(new);
+            let (name, old, new) = (&new.name, old.unit(), new.unit());
+            ensure!(
+                old == new,
+                "{name} is in {old} in one file and in {new} in another; read them apart"
+            );
         }
+        sum.merge(&profile);
+        Ok(())
     }
 }
 
@@ -163,9 +197,8 @@ pub fn holds_profiles(path: &Path) -> bool {
 fn profiles_in(folder: &Path) -> Result<Vec<PathBuf>> {
     let is_profile = |path: &PathBuf| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let has_suffix = [".pb.gz", ".pb", ".pprof", ".pprof.gz", ".prof", ".data"]
-            .iter()
-            .any(|suffix| name.ends_with(suffix));
+        let lower = name.to_lowercase();
+        let has_suffix = SUFFIXES.iter().any(|it| lower.trim_end_matches(".gz").ends_with(it));
         (has_suffix || name.starts_with("perf.data"))
             && !name.starts_with('.')
             && !name.ends_with(".old")
@@ -183,14 +216,14 @@ fn profiles_in(folder: &Path) -> Result<Vec<PathBuf>> {
     }
     ensure!(
         !files.is_empty(),
-        "{} holds no profiles (*.pb.gz, *.pprof or perf.data)",
+        "{} holds no profiles (*.pb.gz, *.pprof, *.folded or perf.data)",
         folder.display()
     );
     files.sort();
     Ok(files)
 }
 
-struct Reader<'a> {
+struct Loader<'a> {
     args: &'a InputArgs,
     detail: Detail,
     bar: ProgressBar,
@@ -198,7 +231,7 @@ struct Reader<'a> {
     done_bytes: AtomicU64,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> Loader<'a> {
     fn new(args: &'a InputArgs, detail: Detail, bytes: u64) -> Self {
         let template = if bytes > 0 {
             "Reading {bar:30} {bytes} of {total_bytes}, {eta} left"
@@ -212,23 +245,24 @@ impl<'a> Reader<'a> {
         Self { args, detail, bar, warned: Mutex::default(), done_bytes: AtomicU64::new(0) }
     }
 
-    /// Each file comes with whether it was found in a folder.
-    fn add_up(&self, files: &[(PathBuf, bool)], window: Window) -> Result<Sum> {
+    fn add_up(&self, files: &[Input], window: Window) -> Result<Sum> {
         let mut sum = Sum::default();
-        for (path, is_in_folder) in files {
-            let done = self.done_bytes.fetch_add(size(path), Ordering::Relaxed);
-            match self.read(path, done).with_context(|| format!("cannot read {}", name(path))) {
+        for input @ Input { path, .. } in files {
+            let done = self.done_bytes.fetch_add(input.bytes, Ordering::Relaxed);
+            match self.read(input, done).with_context(|| format!("cannot read {}", name(path))) {
                 Ok(profile) => {
-                    let span = Span::of_file(path).or(Span::of(&profile));
+                    let span = input.span.or(Span::of(&profile));
                     if window.overlaps(span) {
                         // A pipe cannot be read again for a part of the timeline.
                         let span = span.filter(|_| path.is_file());
                         sum.activities.extend(span.map(|span| Activity::of(&profile, span)));
-                        sum.add(profile);
+                        sum.add(profile)?;
                     }
                 }
                 // One bad file must not hide the rest of a folder.
-                Err(error) if *is_in_folder => self.warn(&format!("{error:#}; left out")),
+                Err(error) if input.is_in_folder && !self.args.needs_every_sample => {
+                    self.warn(&format!("{error:#}; left out"))
+                }
                 Err(error) => return Err(error),
             }
         }
@@ -247,15 +281,29 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn read(&self, path: &Path, done: u64) -> Result<Profile> {
-        let mut profile = self.read_samples(path, done)?;
+    fn read(&self, input: &Input, done: u64) -> Result<Profile> {
+        let is_damaged = AtomicBool::new(false);
+        let mut profile =
+            self.read_samples(&input.path, done, &|warning| match self.args.needs_every_sample
+                && DAMAGE.iter().any(|it| warning.contains(it))
+            {
+                true => is_damaged.store(true, Ordering::Relaxed),
+                false => self.warn(warning),
+            })?;
+        ensure!(!is_damaged.into_inner(), "it is cut off or damaged, so its totals are too low");
+        self.args.event.iter().try_for_each(|name| events::keep_only(&mut profile, name))?;
         // The files of the first release's agent do not say so themselves.
-        profile.layout.lacks_instructions |= Span::of_file(path).is_some();
+        profile.layout.lacks_instructions |= input.span.is_some();
         self.args.symbols.complete_file(&mut profile, self.detail)?;
         Ok(profile)
     }
 
-    fn read_samples(&self, path: &Path, done: u64) -> Result<Profile> {
+    fn read_samples(
+        &self,
+        path: &Path,
+        done: u64,
+        warn: &(dyn Fn(&str) + Sync),
+    ) -> Result<Profile> {
         self.progress(done);
         let file = if path == Path::new(STANDARD_INPUT) {
             ensure!(!io::stdin().is_terminal(), "it is a terminal; pipe a profile in");
@@ -267,13 +315,12 @@ impl<'a> Reader<'a> {
         (&file).take(MAGIC_BYTES).read_to_end(&mut start)?;
         ensure!(!start.is_empty(), "it is empty");
         if pipeline::is_perf_data(&start) {
-            let (progress, warn) =
-                (|bytes| self.progress(done + bytes), |message: &str| self.warn(message));
+            let progress = |bytes| self.progress(done + bytes);
             let request = pipeline::Request {
                 detail: self.detail,
                 symfs: self.args.symbols.symfs(),
                 progress: &progress,
-                warn: &warn,
+                warn,
             };
             let mut stream = start.as_slice().chain(&file);
             let input = if file.metadata()?.is_file() {
@@ -283,13 +330,18 @@ impl<'a> Reader<'a> {
             };
             return pipeline::read_perf_data(input, &request);
         }
-        ensure!(pprof::looks_like_pprof(&start), "it is neither a pprof profile nor perf.data");
-        const TOO_LARGE: &str = "it is over 1 GiB, the limit for a pprof profile";
-        ensure!(file.metadata()?.len() <= MAX_PPROF_BYTES, TOO_LARGE);
-        (&file).take(MAX_PPROF_BYTES).read_to_end(&mut start)?;
-        ensure!(start.len() as u64 <= MAX_PPROF_BYTES, TOO_LARGE);
-        pprof::read(&start, self.detail, &|message| {
-            self.warn(&format!("{}: {message}", name(path)))
-        })
+        ensure!(pprof::may_read(&start), pprof::NOT_A_PROFILE);
+        let (limits, most) = match self.args.no_limits {
+            true => (Limits::Lifted, u64::MAX),
+            false => (Limits::Usual, pprof::MAX_FILE_BYTES),
+        };
+        let check = |bytes: u64| {
+            ensure!(bytes <= most, "it is over 1 GiB, the limit for a profile; {}", pprof::REMEDY);
+            Ok(())
+        };
+        check(file.metadata()?.len())?;
+        (&file).take(most).read_to_end(&mut start)?;
+        check(start.len() as u64)?;
+        pprof::read(&start, self.detail, limits, &|it| warn(&format!("{}: {it}", name(path))))
     }
 }

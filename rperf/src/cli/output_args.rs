@@ -1,17 +1,16 @@
 //! The flags that say in which form a profile is shown.
 
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
 use super::record::ProfileFile;
 use crate::output::file::Destination;
-use crate::output::names::printable;
 use crate::output::{flame_graph, folded, json, text};
-use crate::profile::{Detail, Overhead, Precision, Profile, Unit};
+use crate::profile::{Count, Detail, Overhead, Precision, Profile, Unit};
 use crate::view::flame::Flame;
-use crate::view::{Options, keys};
+use crate::view::{Options, events, keys};
 
 pub const TEXT_NAME_WIDTH: usize = 160;
 
@@ -21,7 +20,7 @@ pub struct OutputArgs {
     /// The interactive screen (the default on a terminal)
     #[arg(long, group = "form")]
     tui: bool,
-    /// Plain text (the default elsewhere)
+    /// Plain text (the default elsewhere, unless a flame graph is written)
     #[arg(long)]
     stdio: bool,
     /// One JSON document a line
@@ -43,6 +42,12 @@ pub struct OutputArgs {
 
 pub fn has_screen() -> bool {
     io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
+/// Whether a path may be standard output or error, where a message would get into the file.
+pub fn is_stream(path: &Path) -> bool {
+    path == "-"
+        || ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|it| path.starts_with(it))
 }
 
 impl OutputArgs {
@@ -83,6 +88,11 @@ impl OutputArgs {
         self.files().any(|path| path == "-")
     }
 
+    fn prints(&self) -> bool {
+        let is_asked = self.stdio || self.json || self.folded;
+        !self.writes_file_to_stdout() && (is_asked || self.flamegraph.is_none())
+    }
+
     /// Fails if a file cannot be written, so that no run is wasted.
     pub fn check(&self) -> Result<()> {
         self.flamegraph.iter().try_for_each(|path| Destination::check(path).map(drop))?;
@@ -98,6 +108,12 @@ impl OutputArgs {
             let event = sole_event(profile, "--flamegraph");
             Destination::check(path)?
                 .write(|out| flame_graph::write(out, profile, options, event))?;
+            if !is_stream(path) {
+                // Without a table, nothing else would show what a reader should know.
+                profile.notes.iter().filter(|_| !self.prints()).for_each(|note| super::warn(note));
+                let (what, path) = (samples_of(profile, event), path.display());
+                super::warn(&format!("wrote a flame graph of {what}, to {path}"));
+            }
         }
         Ok(())
     }
@@ -108,7 +124,7 @@ impl OutputArgs {
         options: &Options,
         overhead: Option<&Overhead>,
     ) -> Result<()> {
-        if self.writes_file_to_stdout() {
+        if !self.prints() {
             return Ok(());
         }
         let mut out = BufWriter::with_capacity(64 * 1024, io::stdout().lock());
@@ -143,10 +159,22 @@ fn sole_event(profile: &Profile, flag: &str) -> usize {
     let events = profile.samples().map(|(sample, _)| profile.origins[sample.origin].event);
     let first = usize::from(events.min().unwrap_or(0));
     if profile.layout.events.len() > 1 {
-        let name = printable(&profile.layout.events[first].name);
-        super::warn(&format!("{flag} shows one event: {name}"));
+        let (name, names) = (&profile.layout.events[first].name, events::names(profile));
+        super::warn(&format!(
+            "{flag} shows one event: {name}; `report --event` chooses among {names}, and `top` shows the first of its -e"
+        ));
     }
     first
+}
+
+/// Such as `2000 samples of cycles, 0 lost`.
+fn samples_of(profile: &Profile, event: usize) -> String {
+    let Some(info) = profile.layout.events.get(event) else { return "0 samples".to_owned() };
+    let own =
+        profile.samples().filter(|(it, _)| usize::from(profile.origins[it.origin].event) == event);
+    let samples = own.map(|(_, count)| count).sum::<Count>().samples;
+    let lost = info.core_types().fold(0, |sum, (_, part)| part.lost.saturating_add(sum));
+    format!("{samples} samples of {}, {lost} lost", info.name)
 }
 
 fn folded_stacks(profile: &Profile, options: &Options) -> Flame {

@@ -19,7 +19,7 @@ use crate::view::{Options, branch_keys, keys, load_keys};
 // In `top`, these letters mean other things.
 #[command(mut_arg("comms", |flag| flag.short('c')), mut_arg("dsos", |flag| flag.short('d')), mut_arg("symbols", |flag| flag.short('S')))]
 pub struct Args {
-    /// rperf's or other pprof profiles, perf.data, folders of them, or - for standard input.
+    /// rperf's or other pprof profiles, perf.data, folded stacks, folders of them, or - for standard input.
     /// Several are added together [default: rperf.pb.gz, else perf.data]
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
+use crate::view::clones::without_clones;
+
 /// Whether a terminal would act on it, or it would reorder or break the line.
 pub fn is_active(c: char) -> bool {
     c.is_control()
@@ -54,20 +56,11 @@ pub fn fit(name: &str, width: usize) -> Cow<'_, str> {
 
 /// A name without what compilers add to it: ` [clone .isra.0]`, C's `.isra.0` and `[abi:cxx11]`.
 pub fn without_tags(name: &str) -> Cow<'_, str> {
-    const CLONES: [&str; 8] =
-        ["isra", "constprop", "part", "cold", "lto_priv", "llvm", "specialized", "__uniq"];
-    let mut name = name.split_once(" [clone ").map_or(name, |(name, _)| name);
-    loop {
-        let numbered =
-            name.rsplit_once('.').filter(|(_, it)| it.bytes().all(|b| b.is_ascii_digit()));
-        let clone = numbered.and_then(|(rest, _)| rest.rsplit_once('.'));
-        let original = clone.filter(|(_, kind)| CLONES.contains(kind)).map(|(rest, _)| rest);
-        match original.or(name.strip_suffix(".cold")).or(name.strip_suffix(".localalias")) {
-            Some(original) => name = original,
-            None => break,
-        }
-    }
-    let Some((start, tagged)) = name.split_once("[abi:") else { return name.into() };
+    let uncloned = without_clones(name.split_once(" [clone ").map_or(name, |(name, _)| name));
+    let name = uncloned.trim_end_matches(".localalias").trim_end_matches(".cold");
+    let Some((start, tagged)) = name.split_once("[abi:") else {
+        return if name.len() == uncloned.len() { uncloned } else { name.to_owned().into() };
+    };
     let rest = tagged.split("[abi:").map(|it| it.split_once(']').map_or(it, |(_, rest)| rest));
     [start].into_iter().chain(rest).collect()
 }

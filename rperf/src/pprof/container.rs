@@ -3,35 +3,30 @@
 use std::borrow::Cow;
 use std::io::Read;
 
-use anyhow::{Context, Result, bail, ensure};
-use foldhash::HashMap;
+use anyhow::{Context, Result, ensure};
 use prost::Message;
 use prost::encoding::{WireType, decode_key, decode_varint};
 
-use super::budget::Budget;
+use super::folded::is_text;
+use super::limits::{Budget, Limits, Resource, steps_to_decode};
 use super::proto::{self, field};
 
 const GZIP: [u8; 2] = [0x1f, 0x8b];
-/// A file may unpack to this much, or to this many times what has been read of it. Real ones shrink about fivefold.
-const ALWAYS_UNPACKED_BYTES: u64 = 128 << 20;
-const MAX_RATIO: u64 = 50;
-/// The limits on one sample, location or the like, and on how many strings, locations and so on there are.
-const MAX_MESSAGE_BYTES: usize = 256 * 1024;
-const MAX_STRING_BYTES: usize = 1 << 20;
-const MAX_ENTRIES: usize = 4 << 20;
-const MAX_SAMPLE_TYPES: usize = 512;
+/// A mapping takes several times the memory of a name.
+pub const NAMES_PER_MAPPING: usize = 4;
 pub const DAMAGED: &str = "it is not a whole pprof profile";
 
+/// Any field may come first.
 pub fn looks_like_pprof(start: &[u8]) -> bool {
-    start.starts_with(&GZIP)
-        || matches!(
-            decode_key(&mut &*start),
-            Ok((1..=6, WireType::LengthDelimited) | (9, WireType::Varint))
-        )
+    let is_field = matches!(
+        decode_key(&mut &*start),
+        Ok((1..=6 | 11 | 13, WireType::LengthDelimited) | (7..=10 | 12..=15, WireType::Varint))
+    );
+    start.starts_with(&GZIP) || is_field && !(is_text(start) && str::from_utf8(start).is_ok())
 }
 
 /// Also tells whether the compressed stream ended as it should.
-pub fn unpack(bytes: &[u8]) -> Result<(Cow<'_, [u8]>, bool)> {
+pub fn unpack(bytes: &[u8], limits: Limits) -> Result<(Cow<'_, [u8]>, bool)> {
     if !bytes.starts_with(&GZIP) {
         return Ok((bytes.into(), true));
     }
@@ -41,11 +36,9 @@ pub fn unpack(bytes: &[u8]) -> Result<(Cow<'_, [u8]>, bool)> {
             Ok(1..) => {}
             ending => break ending.is_ok(),
         }
-        let read = (bytes.len() - decoder.get_ref().len()) as u64;
-        ensure!(
-            unpacked.len() as u64 <= ALWAYS_UNPACKED_BYTES.max(MAX_RATIO * read),
-            "it unpacks to over {MAX_RATIO} times its size, which no real profile does"
-        );
+        // Only what has been read counts, so that a large bomb is refused as early as a small one.
+        let read = bytes.len() - decoder.get_ref().len();
+        Budget::new(limits, read).check(Resource::UnpackedBytes, unpacked.len() as u64)?;
     };
     ensure!(
         !unpacked.starts_with(b"PERFILE"),
@@ -58,21 +51,7 @@ pub struct Field<'a> {
     pub number: u32,
     /// With its key.
     whole: &'a [u8],
-    payload: &'a [u8],
-}
-
-impl<'a> Field<'a> {
-    pub fn small(&self) -> Result<&'a [u8]> {
-        ensure!(
-            self.payload.len() <= MAX_MESSAGE_BYTES,
-            "one of its entries is over {MAX_MESSAGE_BYTES} bytes long"
-        );
-        Ok(self.payload)
-    }
-
-    fn decode<M: Message + Default>(&self) -> Result<M> {
-        M::decode(self.small()?).context(DAMAGED)
-    }
+    pub payload: &'a [u8],
 }
 
 /// The fields of the outer message.
@@ -107,47 +86,36 @@ pub struct Tables<'a> {
     pub sample_types: Vec<proto::ValueType>,
     pub strings: Vec<Cow<'a, str>>,
     pub mappings: Vec<proto::Mapping>,
-    pub functions: HashMap<u64, proto::Function>,
+    pub functions: Vec<proto::Function>,
     pub locations: Vec<&'a [u8]>,
 }
 
 impl<'a> Tables<'a> {
     pub fn add(&mut self, field: Field<'a>, budget: &mut Budget) -> Result<()> {
+        let Field { number, whole, payload } = field;
+        if number != field::STRING {
+            budget.check(Resource::MessageBytes, payload.len() as u64)?;
+        }
         let comments = self.header.comments.len();
-        match field.number {
-            field::SAMPLE => return budget.add_sample(field.payload.len()),
-            field::SAMPLE_TYPE => self.sample_types.push(field.decode()?),
+        match number {
+            // Spent before any sample is decoded, so that millions of them are refused at once.
+            field::SAMPLE => return budget.spend(Resource::Steps, steps_to_decode(payload.len())),
+            field::SAMPLE_TYPE => {
+                self.sample_types.push(Message::decode(payload).context(DAMAGED)?)
+            }
             field::STRING => {
-                let text = String::from_utf8_lossy(
-                    &field.payload[..field.payload.len().min(MAX_STRING_BYTES)],
-                );
-                budget.add_text(&text)?;
+                let length = budget.allowance(Resource::MessageBytes).min(payload.len() as u64);
+                let text = String::from_utf8_lossy(&payload[..length as usize]);
+                budget.spend(Resource::TextBytes, text.len())?;
                 self.strings.push(text);
             }
-            field::MAPPING => self.mappings.push(field.decode()?),
-            field::LOCATION => self.locations.push(field.small()?),
-            field::FUNCTION => {
-                let function: proto::Function = field.decode()?;
-                self.functions.insert(function.id, function);
-            }
-            _ => field.small().and_then(|_| self.header.merge(field.whole).context(DAMAGED))?,
+            field::MAPPING => self.mappings.push(Message::decode(payload).context(DAMAGED)?),
+            field::LOCATION => self.locations.push(payload),
+            field::FUNCTION => self.functions.push(Message::decode(payload).context(DAMAGED)?),
+            _ => self.header.merge(whole).context(DAMAGED)?,
         }
-        budget.add_table_entries(1 + self.header.comments.len() - comments)?;
-        let entries = [
-            self.strings.len(),
-            16 * self.mappings.len(),
-            self.functions.len(),
-            self.locations.len(),
-            self.header.comments.len(),
-        ];
-        if entries.into_iter().any(|count| count > MAX_ENTRIES)
-            || self.sample_types.len() > MAX_SAMPLE_TYPES
-        {
-            bail!(
-                "it has more than {MAX_ENTRIES} names or locations, or {MAX_SAMPLE_TYPES} kinds of value"
-            );
-        }
-        Ok(())
+        let names = if number == field::MAPPING { NAMES_PER_MAPPING } else { 1 };
+        budget.spend(Resource::Names, names + self.header.comments.len() - comments)
     }
 
     pub fn string(&self, index: u64) -> &str {

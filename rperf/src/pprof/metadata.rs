@@ -9,7 +9,9 @@ use crate::profile::Layout;
 
 pub const VERSION: u32 = 1;
 const PREFIX: &str = "#rperf ";
-const MAX_EVENTS_OR_CORE_TYPES: usize = 256;
+/// As many as a perf.data may have.
+const MAX_EVENTS: usize = 16 << 10;
+const MAX_CORE_TYPES: usize = 256;
 
 #[derive(Serialize, Deserialize)]
 pub struct Metadata {
@@ -52,8 +54,8 @@ impl Metadata {
             );
             let metadata: Self = serde_json::from_str(json).context("its metadata is damaged")?;
             let Layout { core_types, events, .. } = &metadata.layout;
-            let is_sound = (1..=MAX_EVENTS_OR_CORE_TYPES).contains(&core_types.len())
-                && events.len() <= MAX_EVENTS_OR_CORE_TYPES
+            let is_sound = (1..=MAX_CORE_TYPES).contains(&core_types.len())
+                && events.len() <= MAX_EVENTS
                 && events.iter().all(|event| event.parts.len() == core_types.len());
             ensure!(is_sound, "its metadata is damaged: the events and core types do not match");
             Ok(metadata)

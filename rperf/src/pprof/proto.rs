@@ -17,6 +17,10 @@ pub mod field {
 /// The outer message's small fields.
 #[derive(Message)]
 pub struct Header {
+    #[prost(uint64, tag = "7")]
+    pub drop_frames: u64,
+    #[prost(uint64, tag = "8")]
+    pub keep_frames: u64,
     #[prost(int64, tag = "9")]
     pub time_nanos: i64,
     #[prost(int64, tag = "10")]

@@ -6,7 +6,8 @@ use prost::encoding;
 use rperf_common::unwind::Cut;
 
 use super::proto::{self, field};
-use super::{read, write};
+use super::write::write_within;
+use super::{Limits, read, write};
 use crate::output::json;
 use crate::profile::example::{add, add_cut, empty, hybrid};
 use crate::profile::{Count, Detail, Location, Precision, Profile, Sample};
@@ -30,13 +31,13 @@ fn example() -> Profile {
     profile
 }
 
-fn written(profile: &Profile) -> Vec<u8> {
+pub fn written(profile: &Profile) -> Vec<u8> {
     let mut bytes = Vec::new();
     write(&mut bytes, profile).unwrap();
     bytes
 }
 
-fn tables(profile: &Profile) -> serde_json::Value {
+pub fn tables(profile: &Profile) -> serde_json::Value {
     let keys = ["comm", "tgid", "pid", "cpu", "core_type", "dso", "sym"]
         .map(|name| keys::parse(name).unwrap())
         .to_vec();
@@ -46,11 +47,11 @@ fn tables(profile: &Profile) -> serde_json::Value {
     serde_json::from_slice(&text).unwrap()
 }
 
-fn read_all(bytes: &[u8]) -> anyhow::Result<Profile> {
-    read(bytes, Detail::EVERYTHING, &|_| ())
+pub fn read_all(bytes: &[u8]) -> anyhow::Result<Profile> {
+    read(bytes, Detail::EVERYTHING, Limits::Usual, &|_| ())
 }
 
-fn gzip(bytes: &[u8]) -> Vec<u8> {
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(bytes).unwrap();
     encoder.finish().unwrap()
@@ -86,9 +87,10 @@ fn a_cut_file_gives_its_intact_samples_and_a_warning() {
     (0..5000)
         .for_each(|index| add(&mut profile, (1, 1), &format!("t{index};app!f"), 1, index * 7919));
     let (bytes, warnings) = (written(&profile), std::cell::Cell::new(0));
-    let cut =
-        read(&bytes[..bytes.len() / 2], Detail::EVERYTHING, &|_| warnings.set(warnings.get() + 1))
-            .unwrap();
+    let cut = read(&bytes[..bytes.len() / 2], Detail::EVERYTHING, Limits::Usual, &|_| {
+        warnings.set(warnings.get() + 1)
+    })
+    .unwrap();
     assert!((1000..4000).contains(&cut.samples().len()) && warnings.get() == 1);
     assert_eq!(tables(&cut)["tables"][0], tables(&profile)["tables"][0]);
 }
@@ -103,8 +105,8 @@ fn a_later_version_is_refused_by_number() {
 
 #[test]
 fn a_compression_bomb_is_refused() {
-    let bomb = gzip(&vec![0x32; 4 << 20]).repeat(40);
-    assert!(read_all(&bomb).unwrap_err().to_string().contains("unpacks to over"));
+    let bomb = gzip(&vec![0; 4 << 20]).repeat(100);
+    assert!(read_all(&bomb).unwrap_err().to_string().contains("bytes when unpacked"));
 }
 
 #[test]
@@ -120,43 +122,24 @@ fn a_few_bytes_cannot_ask_for_millions_of_frames() {
     );
     let sample = proto::Sample { locations: vec![1], values: vec![1], ..Default::default() };
     (0..40_000).for_each(|_| encoding::message::encode(field::SAMPLE, &sample, &mut bytes));
-    assert!(read_all(&gzip(&bytes)).unwrap_err().to_string().contains("far more stacks"));
+    assert!(read_all(&gzip(&bytes)).unwrap_err().to_string().contains("frames, labels and values"));
 }
 
 #[test]
-fn a_go_profile_has_one_event_and_its_inlined_frames() {
-    let mut bytes = Vec::new();
-    let sample =
-        proto::Sample { locations: vec![7], values: vec![2, 20_000_000], ..Default::default() };
-    encoding::message::encode(field::SAMPLE, &sample, &mut bytes);
-    for (name, unit) in [(1, 2), (3, 4)] {
-        encoding::message::encode(field::SAMPLE_TYPE, &proto::ValueType { name, unit }, &mut bytes);
+fn huge_names_and_metadata_are_read_back_whole() {
+    let mut profile = empty(&["cycles"], &["cpu"]);
+    add(&mut profile, (0, 0), &format!("app;app!{}", "x".repeat(20 << 20)), 1, 1);
+    profile.note(&"y".repeat(3 << 20));
+    assert!(tables(&read_all(&written(&profile)).unwrap()) == tables(&profile));
+}
+
+#[test]
+fn a_file_may_have_no_events_or_hundreds() {
+    for count in [0, 300] {
+        let names: Vec<String> = (0..count).map(|index| format!("r{index}")).collect();
+        let profile = empty(&names.iter().map(String::as_str).collect::<Vec<_>>(), &["cpu"]);
+        assert_eq!(read_all(&written(&profile)).unwrap().layout, profile.layout);
     }
-    let lines = [5, 6].map(|function| proto::Line { function, line: 1 }).to_vec();
-    encoding::message::encode(
-        field::LOCATION,
-        &proto::Location { id: 7, mapping: 0, address: 1, lines },
-        &mut bytes,
-    );
-    for id in [5, 6] {
-        encoding::message::encode(
-            field::FUNCTION,
-            &proto::Function { id, name: id, system_name: 0, file: 0 },
-            &mut bytes,
-        );
-    }
-    let strings = ["", "samples", "count", "cpu", "nanoseconds", "main.inner", "main.outer"]
-        .map(String::from);
-    encoding::string::encode_repeated(field::STRING, &strings, &mut bytes);
-    let table = &tables(&read_all(&bytes).unwrap())["tables"][0];
-    assert_eq!(
-        (&table["event"], &table["samples"], &table["period"]),
-        (&"cpu".into(), &2.into(), &20_000_000.into())
-    );
-    assert_eq!(
-        (&table["rows"][0]["sym"], &table["rows"][1]["sym"]),
-        (&"main.inner".into(), &"main.outer".into())
-    );
 }
 
 proptest! {
@@ -170,6 +153,26 @@ proptest! {
             let shown: u64 = tables(&profile)["tables"].as_array().unwrap().iter().map(|table| table["samples"].as_u64().unwrap()).sum();
             prop_assert_eq!(shown, profile.samples().map(|(_, count)| count.samples).sum::<u64>());
         }
+    }
+
+    #[test]
+    fn a_written_file_is_large_enough_for_what_it_takes_to_read(stacks in 1usize..40, depth in 0usize..600, lengths in [0usize..20_000, 1usize..20_000, 1usize..20_000], instructions in 0u64..3000) {
+        let [comm, file, function] = lengths.map(|length| "x".repeat(length));
+        let mut profile = empty(&["cycles", "instructions"], &["cpu"]);
+        let tail = ";app!f;app!~g".repeat(depth.saturating_sub(100));
+        for index in 0..stacks {
+            let root = if tail.is_empty() { String::new() } else { format!(";app!t{index}") };
+            add(&mut profile, (0, 0), &format!("{comm}{index}{root}{tail};{file}{index}!{function}"), 1, 1);
+        }
+        let sample = profile.samples().next().unwrap().0;
+        for offset in 0..instructions / (1 + depth.saturating_sub(100) as u64) {
+            let location = profile.locations.intern(Location { offset, ..profile.locations[sample.location] });
+            profile.add(Sample { location, ..sample }, Count { samples: 1, period: 1 });
+        }
+        let mut bytes = Vec::new();
+        prop_assert!(write_within(&mut bytes, &profile, Limits::BySizeAlone).unwrap());
+        let again = read(&bytes, Detail::EVERYTHING, Limits::BySizeAlone, &|warning| panic!("{warning}")).unwrap();
+        prop_assert_eq!(tables(&again), tables(&profile));
     }
 
     #[test]
@@ -200,7 +203,7 @@ fn reasons_for_cut_stacks_survive_a_file_at_any_precision() {
     expected["unexplained"] = 101.into();
     for precision in [Precision::File, Precision::Function, Precision::Instruction] {
         let detail = Detail { precision, ..Detail::EVERYTHING };
-        let again = read(&written(&profile), detail, &|_| ()).unwrap();
+        let again = read(&written(&profile), detail, Limits::Usual, &|_| ()).unwrap();
         let table = &tables(&again)["tables"][0];
         assert_eq!((&table["whole_stacks"], &table["cut_stacks"]), (&50.into(), &expected));
         let rows = table["rows"].as_array().unwrap().iter();

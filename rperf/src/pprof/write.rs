@@ -1,40 +1,55 @@
 //! Writes a profile as gzipped pprof.
 
 use std::borrow::Cow;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::time::UNIX_EPOCH;
 
-use flate2::Compression;
-use flate2::write::GzEncoder;
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use prost::{Message, encoding};
 
+use super::code::short_name;
+use super::container::NAMES_PER_MAPPING;
+use super::ids::{Functions, Ids, function_of, functions};
 use super::labels::{self, Value};
+use super::limits::{BYTES_PER_STEP, Limits, MAX_DEPTH, REMEDY, Resource, steps_to_decode};
 use super::metadata::{Metadata, VERSION};
+use super::padding::PaddedGzip;
 use super::proto::{self, field};
 use super::{extras, spread, value_types};
 use crate::machine::Rate;
-use crate::profile::{Count, Dso, Extra, Function, Id, Location, Name, Profile, Sample, Unit};
+use crate::profile::{Count, Dso, Extra, Id, Location, Name, Profile, Sample, Unit};
 use crate::symbols::is_stamp;
 
-struct Writer<'a, W> {
+struct Writer<'a> {
     profile: &'a Profile,
     stand_ins: Vec<Id<Location>>,
-    out: W,
+    /// Also adds up what reading the file will take.
+    out: PaddedGzip,
     strings: IndexSet<Cow<'a, str>, RandomState>,
     strings_written: usize,
     buffer: Vec<u8>,
 }
 
 pub fn write(out: &mut dyn Write, profile: &Profile) -> io::Result<()> {
+    if !write_within(out, profile, Limits::Usual)? {
+        writeln!(io::stderr(), "rperf: the profile is past the limits for reading; {REMEDY}").ok();
+    }
+    Ok(())
+}
+
+/// Tells whether a reader with these limits will accept the file.
+pub(super) fn write_within(
+    out: &mut dyn Write,
+    profile: &Profile,
+    limits: Limits,
+) -> io::Result<bool> {
     // The tables can hold names of samples that have decayed or been zeroed.
     let profile = &profile.compacted();
-    let out = BufWriter::with_capacity(64 * 1024, GzEncoder::new(out, Compression::new(7)));
     let mut writer = Writer {
         profile,
         stand_ins: spread::stand_ins(profile),
-        out,
+        out: PaddedGzip::new(),
         strings: IndexSet::from_iter(["".into()]),
         strings_written: 0,
         buffer: Vec::new(),
@@ -45,44 +60,11 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> io::Result<()> {
     let locations = writer.code(&mappings, &functions)?;
     writer.put_new_strings()?;
     Unit::ALL.into_iter().try_for_each(|unit| writer.samples(unit, &locations))?;
-    writer.out.into_inner()?.finish().map(drop)
+    writer.out.cost.add_model(profile);
+    writer.out.finish(out, limits)
 }
 
-/// In pprof it is the function, not the line, that has a source file.
-type Functions = IndexSet<(Id<Function>, Option<Id<Name>>), RandomState>;
-
-fn function_of(profile: &Profile, location: Id<Location>) -> (Id<Function>, Option<Id<Name>>) {
-    let file = profile.sources.lines.get(&location).map(|line| line.file);
-    (profile.locations[location].function, file)
-}
-
-/// In the order of their ids, with the inlined ones last.
-fn functions(profile: &Profile) -> Functions {
-    let mut all: Functions =
-        profile.locations.iter().map(|(id, _)| function_of(profile, id)).collect();
-    all.sort_by_cached_key(|&(id, _)| {
-        let function = profile.functions[id];
-        (function.is_inlined, function.dso.index(), id.index())
-    });
-    all
-}
-
-/// The pprof id of each entry of a table.
-struct Ids(Vec<u64>);
-
-impl Ids {
-    fn in_order<T>(order: &[Id<T>], entries: usize) -> Self {
-        let mut ids = vec![0; entries];
-        order.iter().zip(1..).for_each(|(entry, id)| ids[entry.index()] = id);
-        Self(ids)
-    }
-
-    fn of<T>(&self, entry: Id<T>) -> u64 {
-        self.0[entry.index()]
-    }
-}
-
-impl<'a, W: Write> Writer<'a, W> {
+impl<'a> Writer<'a> {
     fn string(&mut self, text: impl Into<Cow<'a, str>>) -> u64 {
         self.strings.insert_full(text.into()).0 as u64
     }
@@ -90,7 +72,14 @@ impl<'a, W: Write> Writer<'a, W> {
     fn put(&mut self, field: u32, message: &impl Message) -> io::Result<()> {
         self.buffer.clear();
         encoding::message::encode(field, message, &mut self.buffer);
-        self.out.write_all(&self.buffer)
+        let (cost, bytes) = (&mut self.out.cost, self.buffer.len());
+        cost.raise(Resource::MessageBytes, bytes);
+        match field {
+            field::SAMPLE => cost.add(Resource::Steps, steps_to_decode(bytes)),
+            field::MAPPING => cost.add(Resource::Names, NAMES_PER_MAPPING),
+            _ => cost.add(Resource::Names, 1),
+        }
+        self.out.append(&self.buffer)
     }
 
     /// Strings are written before the samples that use them, so a file that is cut off keeps its names.
@@ -104,9 +93,12 @@ impl<'a, W: Write> Writer<'a, W> {
             );
             encoding::encode_varint(text.len() as u64, &mut self.buffer);
             self.buffer.extend(text.bytes());
+            self.out.cost.add(Resource::Names, 1);
+            self.out.cost.add(Resource::TextBytes, text.len());
+            self.out.cost.raise(Resource::MessageBytes, text.len());
         }
         self.strings_written = self.strings.len();
-        self.out.write_all(&self.buffer)
+        self.out.append(&self.buffer)
     }
 
     /// Each file is mapped at 0, so an address is an offset in it.
@@ -172,10 +164,8 @@ impl<'a, W: Write> Writer<'a, W> {
             self.put(field::SAMPLE_TYPE, &value_type)?;
         }
         let name = |name| Name::raw(&profile.names[name]);
-        let renamed = profile
-            .dsos
-            .iter()
-            .filter(|(_, dso)| name(dso.name) != super::read::short_name(name(dso.path)));
+        let renamed =
+            profile.dsos.iter().filter(|(_, dso)| name(dso.name) != short_name(name(dso.path)));
         let metadata = Metadata {
             version: VERSION,
             layout: profile.layout.clone(),
@@ -206,7 +196,7 @@ impl<'a, W: Write> Writer<'a, W> {
             .unwrap_or_default()
             .as_nanos() as i64;
         header.duration_nanos = profile.duration.as_nanos() as i64;
-        self.out.write_all(&header.encode_to_vec())
+        self.out.append(&header.encode_to_vec())
     }
 
     /// Writes functions and locations in the order of the code, which compresses best.
@@ -267,6 +257,8 @@ impl<'a, W: Write> Writer<'a, W> {
                 .collect();
             self.put_new_strings()?;
             message.values = vec![0; width];
+            let texts = message.labels.iter().map(|label| self.strings[label.text as usize].len());
+            let steps = profile.layout.events.len() + texts.sum::<usize>() / BYTES_PER_STEP;
             let place =
                 |(sample, _): &(Sample, Count)| (sample.callers, locations.of(sample.location));
             for same_place in alike.chunk_by(|a, b| place(a) == place(b)) {
@@ -291,6 +283,10 @@ impl<'a, W: Write> Writer<'a, W> {
                 let values =
                     [count.samples, count.period].map(|value| value.try_into().unwrap_or(i64::MAX));
                 (message.values[columns[0]], message.values[columns[1]]) = values.into();
+                let depth = message.locations.len();
+                self.out.cost.add(Resource::Steps, steps + depth + parts.len());
+                // A stack that is cut when it is read shares no frames with the others.
+                self.out.cost.add(Resource::Frames, if depth > MAX_DEPTH { MAX_DEPTH } else { 0 });
                 self.put(field::SAMPLE, &message)?;
             }
         }

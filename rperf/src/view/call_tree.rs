@@ -137,7 +137,7 @@ impl Builder {
         for node in (1..count).rev() {
             sizes[links[node].0 as usize] += sizes[node];
         }
-        // Each node takes the next free place inside its parent, whose end so moves past it.
+        // Renumbers the nodes in preorder: each takes the next free range inside its parent's.
         let (mut places, mut ends) = (sizes, vec![1; count]);
         places[0] = ROOT;
         for node in 1..count {

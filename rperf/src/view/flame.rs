@@ -76,7 +76,9 @@ impl Flame {
             let base = *bases[sample.origin.index()].get_or_insert_with(|| {
                 let outer =
                     by_core_type.then(|| profile.layout.core_types[core_type].name.as_str());
-                let groups = outer.into_iter().chain([profile.names[origin.comm].raw()]);
+                // Folded stacks that were read have no command apart from their frames.
+                let comm = Some(profile.names[origin.comm].raw()).filter(|comm| !comm.is_empty());
+                let groups = outer.into_iter().chain(comm);
                 groups
                     .fold(ROOT, |node, name| builder.child(node, intern(name.into(), Kind::Group)))
             });

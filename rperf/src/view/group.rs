@@ -124,7 +124,7 @@ fn pair_instructions(profile: &Profile, events: &mut [Grouped]) {
             .iter()
             .map(|event| event.name.split_once(':').unwrap_or((&event.name, "")))
     };
-    // Precision changes nothing in what is counted.
+    // The precision modifiers (`:p`, `:P`) do not change what an event counts.
     let modes = |modifiers: &str| modifiers.replace(['p', 'P'], "");
     for (cycles, (_, modifiers)) in names()
         .enumerate()

@@ -64,7 +64,7 @@ macro_rules! source_key {
             header: $header,
             about: $about,
             needs: Needs::Loads,
-            // Several sources have one wording, and so one row.
+            // Data sources that are worded the same share a row.
             code: |profile, sample| {
                 let words = DataSource(access(profile, sample).source).$words();
                 foldhash::quality::FixedState::default().hash_one(words)

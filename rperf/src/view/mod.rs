@@ -4,9 +4,11 @@
 pub mod branch_keys;
 pub mod call_graph;
 pub mod call_tree;
+pub mod clones;
 mod cuts;
 pub mod data_source;
 pub mod diff;
+pub mod events;
 mod filter;
 pub mod flame;
 mod group;
@@ -253,7 +255,9 @@ fn fill_net(profile: &Profile, tables: &mut [Table]) {
     let event = |table: &Table| &profile.layout.events[table.event];
     for negative in 0..tables.len() {
         let Some(name) = &event(&tables[negative]).negative_of else { continue };
-        let Some(positive) = tables.iter().position(|it| event(it).name == *name) else { continue };
+        let is_twin =
+            |it: &Table| event(it).name == *name && it.core_type == tables[negative].core_type;
+        let Some(positive) = tables.iter().position(is_twin) else { continue };
         let mut net = foldhash::HashMap::<Codes, i128>::default();
         for (table, sign) in [(positive, 1), (negative, -1)] {
             for row in &tables[table].rows {

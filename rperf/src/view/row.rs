@@ -83,6 +83,12 @@ impl Row {
         self.children.period.max(self.own.period)
     }
 
+    /// Orders rows of equal weight by their values, so that output is the same in every run.
+    pub(super) fn tie_break<'a>(&self, profile: &'a Profile, keys: &[Key]) -> impl Ord + use<'a> {
+        let value = |key: Key| (key.value)(profile, self.example).order();
+        keys.iter().copied().chain([&DSO]).map(value).collect::<SmallVec<[_; 3]>>()
+    }
+
     /// The row's level in a hierarchy.
     pub fn depth(&self) -> usize {
         self.codes.len() - 1
@@ -122,8 +128,7 @@ pub(super) fn rank<T: Clone>(
         }
         ranked += equal.len();
         equal.sort_by_cached_key(|&(_, index): &(_, usize)| {
-            let value = |key: Key| (key.value)(profile, row(&items[index]).example).order();
-            keys.iter().copied().chain([&DSO]).map(value).collect::<SmallVec<[_; 3]>>()
+            row(&items[index]).tie_break(profile, keys)
         });
     }
     *items = order.into_iter().map(|(_, index)| items[index].clone()).collect();

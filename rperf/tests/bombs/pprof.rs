@@ -47,7 +47,7 @@ fn bomb(first: &[u8], repeated: &[u8]) -> Vec<u8> {
 
 #[test]
 fn zeros_however_many() {
-    assert_refused(&gzip(&[0; 4 << 20]).repeat(4000), "unpacks to over");
+    assert_refused(&gzip(&[0; 4 << 20]).repeat(4000), "bytes when unpacked");
 }
 
 #[test]
@@ -63,13 +63,13 @@ fn empty_entries() {
         assert_refused(&bomb(&[], &field(number, &[])), "names");
     }
     assert_refused(&bomb(&[], &field(13, &[0; 1000])), "names");
-    assert_refused(&bomb(&[], &field(SAMPLE, &[])), "far more stacks");
+    assert_refused(&bomb(&[], &field(SAMPLE, &[])), "frames, labels and values");
     assert_refused(&bomb(&[], &field(LOCATION, &field(4, &[]).repeat(100_000))), "names");
 }
 
 #[test]
 fn text_that_grows_as_it_is_read() {
-    assert_refused(&bomb(&[], &field(STRING, &[0xff; 1 << 19])), "far more text");
+    assert_refused(&bomb(&[], &field(STRING, &[0xff; 1 << 19])), "bytes of text");
 }
 
 #[test]
@@ -77,28 +77,28 @@ fn long_stacks() {
     let location = field(LOCATION, &[numbers(&[1]), field(4, &[]).repeat(4000)].concat());
     assert_refused(
         &bomb(&[location, sample([1], &[]).repeat(100_000)].concat(), &[]),
-        "far more stacks",
+        "frames, labels and values",
     );
-    assert_refused(&bomb(&[], &sample(repeat_n(1, 200_000), &[])), "far more stacks");
-    let distinct = (0..500).map(|number| {
-        sample(repeat_n(1, 4000).chain((0..9).map(|bit| 1 + (number >> bit & 1))), &[])
+    assert_refused(&bomb(&[], &sample(repeat_n(1, 200_000), &[])), "frames, labels and values");
+    let distinct = (0..2000).map(|number| {
+        sample(repeat_n(1, 4000).chain((0..11).map(|bit| 1 + (number >> bit & 1))), &[])
     });
     let named = [
         field(FUNCTION, &numbers(&[1, 1])),
         field(LOCATION, &[numbers(&[2]), field(4, &numbers(&[1]))].concat()),
     ];
     let first: Vec<u8> = named.into_iter().chain(distinct).flatten().collect();
-    assert_refused(&bomb(&first, &[]), "far more stacks");
+    assert_refused(&bomb(&first, &[]), "distinct frames");
 }
 
 #[test]
 fn one_long_name_in_many_places() {
     let labels = [[1, 2], [0, 0]].map(|label| sample([], &field(3, &numbers(&label))));
-    assert_refused(&bomb(&labels.concat().repeat(100_000), &[]), "far more stacks");
-    assert_refused(&bomb(&field(1, &numbers(&[2])).repeat(500), &[]), "far more text");
+    assert_refused(&bomb(&labels.concat().repeat(100_000), &[]), "frames, labels and values");
+    assert_refused(&bomb(&field(1, &numbers(&[2])).repeat(500), &[]), "bytes of text");
     assert_refused(
-        &bomb(&field(MAPPING, &numbers(&[1, 0, 0, 0, 2])).repeat(100_000), &[]),
-        "far more",
+        &bomb(&field(MAPPING, &numbers(&[1, 0, 0, 0, 2])).repeat(50_000), &[]),
+        "frames, labels and values",
     );
     let in_own_file = |id| {
         let mapping = field(MAPPING, &numbers(&[id, 0, 0, 0, 2 + id]));
@@ -113,7 +113,7 @@ fn one_long_name_in_many_places() {
     };
     let first: Vec<u8> =
         (1..5000).flat_map(in_own_file).chain(field(FUNCTION, &numbers(&[1, 2]))).collect();
-    assert_refused(&bomb(&first, &[]), "far more text");
+    assert_refused(&bomb(&first, &[]), "bytes of text");
 }
 
 #[test]
@@ -132,6 +132,18 @@ fn a_name_that_doubles_as_it_is_demangled() {
         .concat()
     };
     assert_eq!(report_on(&bomb(&(1..50).flat_map(named).collect::<Vec<_>>(), &[])).0, 0);
+}
+
+#[test]
+fn folded_stacks_that_pack_to_nothing() {
+    let repeated = |text: &str| gzip(text.repeat((4 << 20) / text.len()).as_bytes()).repeat(30);
+    assert_refused(&repeated("f 1\n"), "frames, labels and values");
+    assert_refused(&repeated("f;"), "bytes in one entry");
+    let deep: String =
+        (0..2000).map(|number| format!("t{number}{} 1\n", ";f".repeat(4000))).collect();
+    assert_refused(&gzip(deep.as_bytes()), "distinct frames");
+    let not_text = [gzip(b"a 1\n"), gzip(&[0xff; 4 << 20]).repeat(30)].concat();
+    assert_refused(&not_text, "bytes when unpacked");
 }
 
 #[test]

@@ -48,7 +48,7 @@ fn colour(change: &Change) -> [u8; 3] {
     }
     let [faint, full] = if change.period() < 0 { LESS } else { MORE };
     let depth = change.period().abs() as f64 / change.before.period.max(change.after.period) as f64;
-    // The full colour stands out, for code that only one side has.
+    // The deepest colour is kept for code that only one side has.
     let depth = if depth < 1.0 { 0.6 * depth } else { depth };
     [0, 1, 2].map(|at| (f64::from(faint[at]) * (1.0 - depth) + f64::from(full[at]) * depth) as u8)
 }

@@ -26,7 +26,7 @@ fn verdict(change: &Change) -> &'static str {
 }
 
 /// Such as `2.00 s -> 1.20 s, -800 ms (-40.0%)`.
-fn sentence(change: &Change, measure: Measure) -> String {
+pub fn sentence(change: &Change, measure: Measure) -> String {
     let [before, after] = [change.before, change.after].map(|it| units::period(it.period, measure));
     let noise = if change.is_noise { ", within noise" } else { "" };
     format!(

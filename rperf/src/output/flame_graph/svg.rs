@@ -54,7 +54,7 @@ pub fn write(
         let room = (width / 100.0 * WIDTH / LETTER_WIDTH - 0.5) as usize;
         let name = fit(&name, LONGEST_NAME);
         let label = escape(&caption(&name, room));
-        // For the script, which shortens names anew at each zoom.
+        // The SVG's script reads this, as it shortens names anew at each zoom.
         let bare = Some(bare(&name)).filter(|bare| *bare != name);
         let bare = bare.map_or(String::new(), |bare| format!("<desc>{}</desc>", escape(&bare)));
         let (name, facts, fill) = (escape(&name), escape(facts), hex(*colour));

@@ -1,10 +1,8 @@
 //! A function's name without the parts that change from build to build.
 
 use crate::profile::Name;
+use crate::view::clones::without_clones;
 
-/// What GCC and LLVM put before the number of a copy or a piece of a function.
-const CLONES: [&str; 9] =
-    ["isra", "constprop", "part", "clone", "lto_priv", "llvm", "__uniq", "specialized", "cold"];
 const RUST_HASH_DIGITS: usize = 16;
 
 /// The result is demangled.
@@ -22,25 +20,6 @@ pub fn lasting_name(raw: &str) -> String {
 pub fn unnamed_offset(name: &str) -> Option<&str> {
     let (_, digits) = name.rsplit_once("+0x")?;
     u64::from_str_radix(digits, 16).ok().map(|_| digits)
-}
-
-fn without_clones(raw: &str) -> String {
-    let is_number = |word: &&str| {
-        let digits = word.trim_end_matches(" [clone ").trim_end_matches(']');
-        !digits.is_empty() && digits.bytes().all(|digit| digit.is_ascii_digit())
-    };
-    let mut words = raw.split('.').peekable();
-    let mut name = words.next().unwrap_or_default().to_owned();
-    while let Some(word) = words.next() {
-        let number = words.next_if(|next| CLONES.contains(&word) && is_number(next));
-        let rest = number.map(|number| number.trim_start_matches(|c: char| c.is_ascii_digit()));
-        // A cold part keeps its row: its name lasts, and in Go `main.cold` is a function.
-        if number.is_none() || word == "cold" {
-            name.extend([".", word]);
-        }
-        name.push_str(rest.unwrap_or_default());
-    }
-    name.replace(" [clone ]", "")
 }
 
 #[cfg(test)]

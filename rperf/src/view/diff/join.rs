@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::functions::lasting_name;
-use super::{Diff, SIDES, events, level, renames};
+use super::{Diff, SIDES, equalise, events, renames};
 use crate::profile::{EventInfo, Layout, Origin, Precision, Profile, Renames};
 use crate::view::{Options, keys};
 
@@ -13,12 +13,12 @@ impl Diff {
         let mut notes = inherited_notes(&sides);
         let pairs = events::pair(sides.each_ref().map(|side| &side.layout), &mut notes)?;
         let durations = sides.each_ref().map(|side| side.duration);
-        level::stacks(&mut sides, &mut notes);
+        equalise::stacks(&mut sides, &mut notes);
         let mut renames = renames::find(sides.each_ref(), &mut notes);
         // Rows of files or commands are the same whatever is known of the code.
         let detail = options.detail();
         let mut of_code = Vec::new();
-        level::code(&mut sides, &mut renames, detail.lines, &mut of_code);
+        equalise::code(&mut sides, &mut renames, detail.lines, &mut of_code);
         notes.extend(of_code.into_iter().filter(|_| detail.precision > Precision::File));
         rename_filter(&mut options, &renames);
 
@@ -49,7 +49,7 @@ impl Diff {
             let events = events.into_iter().map(Option::unwrap_or_default).collect();
             profile.add_renamed(&side, events, core_types, &renames[index]);
         }
-        level_core_types(&mut profile.layout, &mut options, &mut notes);
+        equalise_core_types(&mut profile.layout, &mut options, &mut notes);
         profile.notes = notes;
         Ok(Self { profile, options, durations, jitter })
     }
@@ -70,7 +70,7 @@ fn inherited_notes(sides: &[Profile; 2]) -> Vec<String> {
 }
 
 /// Gives both sides the same tables.
-fn level_core_types(layout: &mut Layout, options: &mut Options, notes: &mut Vec<String>) {
+fn equalise_core_types(layout: &mut Layout, options: &mut Options, notes: &mut Vec<String>) {
     let pairs = layout.events.len() / 2;
     let (before, after) = layout.events.split_at_mut(pairs);
     let mut differ = false;

@@ -4,6 +4,8 @@ use super::Diff;
 
 /// Two runs of a job often differ by this factor in length, as they wait for a CPU or a disk.
 const SIMILAR_RUNS: f64 = 1.25;
+/// Starting a command can vary by this much, which says nothing about a short job.
+const START_UP_SECONDS: f64 = 0.05;
 
 impl Diff {
     /// `is_cut_by_time` if that is known of either side. A file does not tell what ended it.
@@ -29,6 +31,11 @@ impl Diff {
             self.profile.note(&format!(
                 "after ran {ratio:.2} times as long: for a whole job, that is part of the result; \
                  for a service, record equal times"
+            ));
+        } else if exceeds(SIMILAR_RUNS) && (after - before).abs() > START_UP_SECONDS {
+            self.profile.note(&format!(
+                "wall time went from {before:.2} s to {after:.2} s, which the totals do not show: \
+                 waiting is not sampled, and threads can overlap"
             ));
         }
     }

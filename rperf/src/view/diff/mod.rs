@@ -1,18 +1,19 @@
 //! What changed between two profiles, in absolute amounts.
 
-mod census;
+mod coverage;
+mod equalise;
+#[cfg(test)]
+mod equalise_tests;
 mod events;
 mod functions;
+mod gate;
 mod join;
 mod lengths;
-mod level;
-#[cfg(test)]
-mod level_tests;
 mod noise;
 mod renames;
-mod strays;
 #[cfg(test)]
 mod tests;
+mod unmatched_filters;
 
 use std::cmp::Reverse;
 use std::time::Duration;
@@ -23,7 +24,7 @@ use smallvec::SmallVec;
 use self::noise::{Noise, Sampling};
 use super::call_tree::{Node, ROOT};
 use super::flame::Flame;
-use super::{Key, Options, Row, Table, keys};
+use super::{Options, Row, Table};
 use crate::profile::{Count, Profile};
 
 pub const SIDES: [&str; 2] = ["before", "after"];
@@ -119,11 +120,8 @@ impl Diff {
         rows.sort_by_cached_key(|row| {
             let (own, all) =
                 (row.own.period().abs(), row.children.map_or(0, |it| it.period().abs()));
-            let value = |key: &Key| (key.value)(profile, row.named.example).order();
-            let values: SmallVec<[_; 3]> =
-                options.keys.iter().chain([&&keys::DSO]).map(value).collect();
             let changes = if listing.by_children { (all, own) } else { (own, all) };
-            (Reverse((changes, row.own.after.period)), values)
+            (Reverse((changes, row.own.after.period)), row.named.tie_break(profile, &options.keys))
         });
         rows.truncate(options.max_rows.unwrap_or(usize::MAX));
         DiffTable {
@@ -137,6 +135,15 @@ impl Diff {
 
     /// How the samples of these tables of one event were taken.
     fn noise(&self, tables: &[&[Table; 2]]) -> Noise {
+        let mut noise = self.noise_of_samples(tables);
+        for (index, side) in tables.iter().flat_map(|sides| sides.iter().enumerate()) {
+            noise.sides[index].miss(side.lost_period.saturating_add(side.unsampled));
+        }
+        noise
+    }
+
+    /// The same, with no allowance for what was lost or never sampled.
+    fn noise_of_samples(&self, tables: &[&[Table; 2]]) -> Noise {
         let sides = [0, 1].map(|index| {
             let event = &self.profile.layout.events[tables[0][index].event];
             let mut sampling = Sampling::new(event.rate, event.is_clock);
@@ -146,7 +153,6 @@ impl Diff {
                     sampling.add(count);
                 }
             }
-            tables().for_each(|it| sampling.miss(it.lost_period.saturating_add(it.unsampled)));
             sampling
         });
         Noise { sides, jitter: self.jitter }

@@ -5,6 +5,7 @@ use super::*;
 use crate::machine::Rate;
 use crate::profile::example::{self, add};
 use crate::view::{Condition, Filter};
+use crate::view::{Key, keys};
 
 const MS: u64 = 1_000_000;
 
@@ -219,4 +220,24 @@ fn one_heavy_sample_proves_nothing() {
     let mut before = clock(&[("app;app!work", 1000)]);
     add(&mut before, (0, 0), "app;app!rare", 1, 100 * MS);
     assert_eq!(rows(&compare(before, clock(&[("app;app!work", 1000)])))[0], "app rare 1 0 ~");
+}
+
+#[test]
+fn the_gate_adds_up_core_types_and_what_was_lost() {
+    let side = |periods: [u64; 2], lost| {
+        let mut profile = crate::profile::example::empty(&["cycles"], &["big", "little"]);
+        for (core_type, period) in (0..).zip(periods) {
+            crate::profile::example::add(&mut profile, (0, core_type), "app;app!f", period, period);
+        }
+        profile.layout.parts_mut().for_each(|part| part.lost = lost);
+        profile
+    };
+    let growth = |after| {
+        let options = Options { keys: vec![&keys::SYMBOL], ..Options::default() };
+        let diff = Diff::new([side([90_000, 10_000], 0), after], options, 5.0).unwrap();
+        let grown = diff.grown(&diff.tables(Listing::default()), 10.0).unwrap();
+        grown.iter().map(|(_, change)| change.period()).collect::<Vec<_>>()
+    };
+    assert_eq!(growth(side([10_000, 90_000], 0)), [0i128; 0]);
+    assert_eq!(growth(side([10_000, 90_000], 10_000)), [20_000]);
 }

@@ -3,6 +3,7 @@
 use super::tests::{clock, compare, options, rows};
 use super::*;
 use crate::profile::{Dso, Line};
+use crate::view::keys;
 use crate::view::{Condition, Filter, Value};
 
 fn built(build_id: &str, stacks: &[(&str, u64)]) -> Profile {
@@ -132,7 +133,8 @@ fn lengths_get_a_note_only_where_they_can_explain_the_change() {
         diff.note_lengths(is_cut_by_time);
         diff.profile.notes.concat()
     };
-    assert_eq!([notes(1020, 20, false), notes(500, 10, true), notes(500, 0, true)], ["", "", ""]);
+    assert_eq!([notes(1020, 12, false), notes(500, 10, true), notes(500, 0, true)], ["", "", ""]);
+    assert!(notes(1020, 20, false).starts_with("wall time went from 10.00 s to 20.00 s"));
     assert!(notes(2000, 20, false).starts_with("after ran 2.00 times"));
     assert!(notes(1000, 11, true).starts_with("after covers 1.10 times"));
 }
@@ -145,7 +147,7 @@ fn a_filter_name_that_neither_side_has_is_told() {
     let sides = ["app;app!main;app!went", "app;app!main;app!parse"].map(|it| clock(&[(it, 9)]));
     let diff = Diff::new(sides, Options { filter, ..options() }, 5.0).unwrap();
     assert_eq!(
-        diff.stray_names(),
+        diff.unmatched_filters(),
         ["neither side has a function 'prase' to compare; did you mean 'parse'?"]
     );
 }

@@ -53,13 +53,13 @@ pub struct Label {
     pub name: String,
 }
 
-pub struct Census {
+pub struct Coverage {
     pub files: BTreeMap<String, File>,
     /// For each function of each side.
     pub labels: [Vec<Label>; 2],
 }
 
-impl Census {
+impl Coverage {
     pub fn of(sides: &[Profile; 2], renames: &[Renames; 2]) -> Self {
         let labels = [0, 1].map(|side| labels(&sides[side], &renames[side].files));
         let mut files = BTreeMap::<String, File>::new();

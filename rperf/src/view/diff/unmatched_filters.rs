@@ -8,8 +8,8 @@ use crate::profile::Sample;
 use crate::view::{Condition, Filter, keys};
 
 impl Diff {
-    /// A sentence for each.
-    pub fn stray_names(&self) -> Vec<String> {
+    /// A sentence for each name that matches nothing, with the nearest name that would.
+    pub fn unmatched_filters(&self) -> Vec<String> {
         let profile = &self.profile;
         let Some((any, _)) = profile.samples().next() else { return Vec::new() };
         let places = || {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use super::SIDES;
-use super::census::{Census, File, Label, TELLING_SAMPLES, Tally, lopsided};
+use super::coverage::{Coverage, File, Label, TELLING_SAMPLES, Tally, lopsided};
 use super::functions::unnamed_offset;
 use crate::profile::{Function, Id, Profile, Renames, UNKNOWN};
 
@@ -57,25 +57,25 @@ pub fn stacks(sides: &mut [Profile; 2], notes: &mut Vec<String>) {
     }
 }
 
-/// Levels the names, inlined functions and lines of each file, and names every function.
+/// Equalises the names, inlined functions and lines of each file, and names every function.
 pub fn code(
     sides: &mut [Profile; 2],
     renames: &mut [Renames; 2],
     shows_lines: bool,
     all_notes: &mut Vec<String>,
 ) {
-    let census = Census::of(sides, renames);
+    let coverage = Coverage::of(sides, renames);
     let (mut fates, mut notes) = (HashMap::default(), Notes::default());
-    for (name, file) in &census.files {
+    for (name, file) in &coverage.files {
         let mut of_file: Vec<_> = file.functions.values().map(unchanged).collect();
         if name != UNKNOWN && file.sides.iter().all(|side| side.all > 0.0) {
             match side_with_other_symbols(file) {
                 Some(side) => add_up(name, side, &mut of_file, &mut notes),
                 None => {
                     pool_unnamed(name, file, &mut of_file, &mut notes);
-                    level_inlined(name, file, &mut of_file, &mut notes);
+                    equalise_inlined(name, file, &mut of_file, &mut notes);
                     if shows_lines {
-                        level_lines(name, file, &mut of_file, &mut notes);
+                        equalise_lines(name, file, &mut of_file, &mut notes);
                     }
                 }
             }
@@ -84,7 +84,7 @@ pub fn code(
     }
     all_notes.extend(notes.sentences());
     let unused = Fate::default();
-    for ((side, renames), labels) in sides.iter_mut().zip(renames).zip(&census.labels) {
+    for ((side, renames), labels) in sides.iter_mut().zip(renames).zip(&coverage.labels) {
         let fates = labels.iter().map(|it| fates.get(&(&it.file, &it.name)).unwrap_or(&unused));
         apply(side, renames, labels, &fates.collect::<Vec<_>>());
     }
@@ -116,7 +116,7 @@ fn side_with_other_symbols(file: &File) -> Option<usize> {
     let has_offset_on_both = |(name, sides): &(&String, &[Tally; 2])| {
         unnamed_offset(name).is_some() && sides.iter().all(|side| side.all > 0.0)
     };
-    // One may be the PLT, which has no name in any build.
+    // One nameless function proves nothing: it may be the PLT, which has no name in any build.
     let are_both_stripped =
         file.is_one_build() && file.functions.iter().filter(has_offset_on_both).count() > 1;
     let unnamed = lopsided(&file.sides, |it| it.unnamed).filter(|_| !are_both_stripped);
@@ -162,7 +162,7 @@ fn pool_unnamed<'a>(name: &'a str, file: &File, fates: &mut [Fate], notes: &mut 
     }
 }
 
-fn level_inlined<'a>(name: &'a str, file: &'a File, fates: &mut [Fate], notes: &mut Notes<'a>) {
+fn equalise_inlined<'a>(name: &'a str, file: &'a File, fates: &mut [Fate], notes: &mut Notes<'a>) {
     let only = |sides: &[Tally; 2]| {
         (0..2).find(|&side| sides[1 - side].hosting == 0.0 && sides[side].hosting > 0.0)
     };
@@ -189,7 +189,7 @@ fn level_inlined<'a>(name: &'a str, file: &'a File, fates: &mut [Fate], notes: &
     }
 }
 
-fn level_lines<'a>(name: &'a str, file: &'a File, fates: &mut [Fate], notes: &mut Notes<'a>) {
+fn equalise_lines<'a>(name: &'a str, file: &'a File, fates: &mut [Fate], notes: &mut Notes<'a>) {
     let lacking = |sides: &[Tally; 2]| {
         let lacking = lopsided(sides, |it| it.lineless).filter(|&(_, share)| share >= NO_LINES);
         let has_none =
