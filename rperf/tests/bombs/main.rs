@@ -10,19 +10,26 @@ mod writer;
 
 use std::io::Write;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 /// Runs `rperf report` in its most demanding form, and gives its status and its last message.
 fn report(file: &Path) -> (i32, String) {
     let errors = tempfile::NamedTempFile::new().unwrap();
     // A process starts with the peak memory of the one that forked it, so a small shell does that.
-    // The shell becomes `true`, which waits for nobody.
-    let script = r#""$0" report --json -s comm,pid,sym --pprof /dev/null "$1" >/dev/null 2>"$2" & echo $!; exec true"#;
+    // Its child waits for the end of its input, which comes only once the shell has exited and left
+    // the child to this process.
+    let script = r#"exec 3<&0
+        (read -r _ <&3; exec "$0" report --json -s comm,pid,sym --pprof /dev/null "$1") >/dev/null 2>"$2" &
+        echo $!"#;
     rustix::process::set_child_subreaper(Some(rustix::process::getpid())).unwrap();
     let rperf = std::env::var("RPERF_BIN").unwrap_or(env!("CARGO_BIN_EXE_rperf").into());
     let mut shell = Command::new("sh");
     let started = shell.args(["-c", script, &rperf]).args([file, errors.path()]);
-    let pid = String::from_utf8(started.output().unwrap().stdout).unwrap().trim().parse().unwrap();
+    let mut shell = started.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let input = shell.stdin.take();
+    let printed = shell.wait_with_output().unwrap().stdout;
+    drop(input);
+    let pid = String::from_utf8(printed).unwrap().trim().parse().unwrap();
     // SAFETY: zeros are a valid `rusage`, and the call writes only to it and to the status.
     let (status, usage) = unsafe {
         let (mut status, mut usage) = (0, std::mem::zeroed::<libc::rusage>());

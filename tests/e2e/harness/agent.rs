@@ -49,6 +49,14 @@ impl Agent {
         Process::start(&workload(&format!("cgroup={} {steps}", self.cgroup.folder)))
     }
 
+    /// Keeps the process until its samples are in a file. One that joins a cgroup brings no records
+    /// of its mappings, so it must live until the agent has read them.
+    pub fn work_until_written(&self, steps: &str) {
+        let work = self.work(&format!("{steps} wait"));
+        work.await_pause();
+        self.await_more_files();
+    }
+
     pub fn address(&self) -> String {
         word_after(&self.await_log("address=", 1), "address=")
     }

@@ -34,31 +34,6 @@ pub fn kernel_objects() -> [usize; 3] {
     })
 }
 
-/// A cgroup of the test's own. Declare it before its processes, so that it is dropped after them.
-pub struct Cgroup {
-    /// Its path below the cgroup root.
-    pub name: String,
-    pub folder: String,
-}
-
-impl Cgroup {
-    pub fn new(name: &str) -> Self {
-        let mounts = fs::read_to_string("/proc/mounts").unwrap();
-        let mut mounts = mounts.lines().map(|line| line.split(' ').collect::<Vec<_>>());
-        let root = mounts.find(|fields| fields[2] == "cgroup2").expect("cgroup v2 is mounted")[1];
-        let name = format!("rperf-test-{}-{name}", std::process::id());
-        let folder = format!("{root}/{name}");
-        fs::create_dir(&folder).unwrap();
-        Self { name, folder }
-    }
-}
-
-impl Drop for Cgroup {
-    fn drop(&mut self) {
-        fs::remove_dir(&self.folder).ok();
-    }
-}
-
 /// A changed setting of the whole machine.
 pub struct Setting {
     path: String,

@@ -1,6 +1,7 @@
 //! What the tests share. A helper panics when it cannot do its job, and cleans up when dropped.
 
 mod agent;
+mod cgroup;
 mod elf;
 mod machine;
 mod need;
@@ -15,8 +16,9 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 pub use agent::{Agent, get, word_after};
+pub use cgroup::{Cgroup, Isolation, own_cgroup};
 pub use elf::{COMPRESSED, Sections};
-pub use machine::{Cgroup, Setting, core_pmus, kernel_objects};
+pub use machine::{Setting, core_pmus, kernel_objects};
 pub use need::{Need, is_guest, peer_perf, trial};
 pub use process::{Output, Process, command, workload, workload_path};
 pub use profile::{Count, Profile, Rows, percent_in_text};

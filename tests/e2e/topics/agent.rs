@@ -25,8 +25,6 @@ crate::tests! {
     report_picks_times_by_flag_and_on_the_timeline [Program("tmux")],
 }
 
-const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
-
 fn faults(arguments: &str) -> u64 {
     let report = format!("report --json --no-children --symbols touch_page -s sym {arguments}");
     let output = rperf(&report).success();
@@ -47,7 +45,7 @@ fn intervals_add_up_exactly_and_sigterm_writes_the_last() {
     let by_owner = rperf(&format!("report --json -s systemd_unit,container_id,srcline {folder}"));
     let document: Value = serde_json::from_str(&by_owner.success().stdout).unwrap();
     let row = &document["tables"][0]["rows"][0];
-    assert!(row["systemd_unit"].as_str().unwrap().ends_with("-agent.service"), "{row}");
+    assert!(row["systemd_unit"] == "agent.service", "{row}");
     assert_eq!(row["container_id"], "[unknown]");
     assert!(document["notes"].to_string().contains("no source lines"), "{document}");
     assert_eq!(fs::metadata(&folder).unwrap().mode() & 0o777, 0o700);
@@ -60,9 +58,7 @@ fn sigkill_leaves_whole_files_and_frees_the_folder() {
     let flags = format!("{FAULTS} --dir {} --interval 0.5", scratch.path(""));
     let agent = Agent::start(&flags);
     rperf(&format!("agent {flags} -G {}", agent.cgroup.name)).assert_refusal(1, &["another agent"]);
-    // A process that joins the cgroup brings no records of its mappings, so it must live to be asked.
-    agent.work("faults=100 spin=first:500").finish().success();
-    agent.await_more_files();
+    agent.work_until_written("faults=100");
     eventually(|| (faults(&scratch.path("")) == 100).then_some(()).ok_or("not written".to_owned()));
     agent.process.signal(Signal::KILL);
     agent.process.finish();
@@ -134,6 +130,8 @@ fn requests_are_guarded_and_bounded() {
         ("/healthz", "", "200"),
         ("/metrics", "", "401"),
         ("/debug/pprof/profile", "Authorization: Bearer secre\r\n", "401"),
+        ("/debug/pprof/profile", "Authorization: Basic Z286c2VjcmU=\r\n", "401"),
+        ("/debug/pprof/profile?seconds=301", "Authorization: Basic Z286c2VjcmV0\r\n", "400"),
         ("/metrics", bearer, "200"),
         ("/metrics", "Authorization: Bearer \u{feff}secret\r\n", "200"),
         ("/debug/pprof/profile?seconds=301", bearer, "400"),
@@ -145,6 +143,10 @@ fn requests_are_guarded_and_bounded() {
     agent.stop();
     let agent = Agent::start("--listen 0");
     assert_eq!(word_after(&get(&agent.address(), "/metrics", "Host: a.example\r\n"), " "), "403");
+    let answers =
+        ["/metrics", "/healthz", "/debug/pprof/profile"].map(|it| get(&agent.address(), it, ""));
+    assert_eq!(answers.each_ref().map(|answer| word_after(answer, " ")), ["200", "200", "403"]);
+    assert!(answers[2].contains("--token-file"), "{}", answers[2]);
 }
 
 fn a_unix_socket_is_private_and_removed() {
@@ -154,14 +156,18 @@ fn a_unix_socket_is_private_and_removed() {
     assert_eq!(fs::metadata(&socket).unwrap().mode() & 0o777, 0o600);
     let curl = format!("curl -s --noproxy * --unix-socket {socket} http://localhost/healthz");
     assert_eq!(Process::run(&curl).stdout, "ok\n");
+    Process::run(&curl.replace("healthz", "debug/pprof/profile?seconds=1 --fail -o /dev/null"));
     agent.stop();
     assert!(!fs::exists(socket).unwrap());
 }
 
 fn go_fetches_profiles_at_once_and_finds_the_hot_function() {
-    let (scratch, agent) = (Scratch::new(), Agent::start("--listen 0"));
-    let _work = agent.work("spin=first:60000");
-    let url = format!("http://{}/debug/pprof/profile?seconds=2", agent.address());
+    let scratch = Scratch::new();
+    fs::write(scratch.path("token"), "secret").unwrap();
+    let agent = Agent::start(&format!("--listen 0 --token-file {}", scratch.path("token")));
+    let work = agent.work("say=working spin=first:60000");
+    work.await_output(|output| output.stdout.contains("working"));
+    let url = format!("http://:secret@{}/debug/pprof/profile?seconds=2", agent.address());
     let fetch = |view| {
         let mut go = command(&format!("go tool pprof {view} {url}"));
         Process::spawn(go.env("PPROF_TMPDIR", scratch.path("")))
@@ -191,7 +197,7 @@ fn prometheus_scrapes_it() {
     let checked = check.stdin(fs::File::open(&metrics).unwrap()).output().unwrap();
     assert!(checked.status.success(), "{checked:?}");
 
-    let shipped = fs::read_to_string(format!("{DEPLOY}/prometheus.yml")).unwrap();
+    let shipped = include_str!("../../../deploy/prometheus.yml");
     let local = shipped.replace("127.0.0.1:9464", &agent.address()).replace("15s", "1s");
     fs::write(&config, local.replace("/etc/rperf/token", &token)).unwrap();
     Process::run(&format!("promtool check config {config}")).success();
@@ -209,7 +215,7 @@ fn prometheus_scrapes_it() {
 fn systemd_accepts_the_unit() {
     let scratch = Scratch::new();
     let unit = scratch.path("rperf-agent.service");
-    let shipped = fs::read_to_string(format!("{DEPLOY}/rperf-agent.service")).unwrap();
+    let shipped = include_str!("../../../deploy/rperf-agent.service");
     fs::write(&unit, shipped.replace("/usr/local/bin/rperf", &rperf_path())).unwrap();
     let verified = Process::run(&format!("systemd-analyze verify {unit}")).success();
     assert!(!verified.stderr.contains("rperf-agent"), "{verified}");

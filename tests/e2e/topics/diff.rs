@@ -180,6 +180,12 @@ fn only_perf_data_is_compared_with_perf_data_old() {
     };
     assert!(diff("theirs").success().stdout.starts_with("# from perf.data.old to theirs\n"));
     diff("ours").assert_refusal(1, &["ours.old"]);
+    let whole = fs::read(scratch.path("theirs")).unwrap();
+    let [start, length] =
+        [40, 48].map(|at| u64::from_le_bytes(whole[at..at + 8].try_into().unwrap()));
+    fs::write(scratch.path("cut"), &whole[..(start + length) as usize - 4]).unwrap();
+    let gated = diff("--fail-above 1000 theirs cut");
+    assert!(gated.status == Some(1) && gated.stderr.contains("cut off or damaged"), "{gated}");
 }
 
 fn what_cannot_be_compared_is_refused() {

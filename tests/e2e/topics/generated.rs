@@ -24,8 +24,12 @@ const SECRET: &str = "2000000000 40 secret\n";
 fn profile_with_tmp(scratch: &Scratch, prepare: impl FnOnce(&str), steps: &str) -> Profile {
     let tmp = scratch.path("tmp/");
     fs::create_dir_all(&tmp).unwrap();
-    let flags = format!("{FAULTS} -s dso,sym -- {}", workload(steps));
-    let start = format!("exec {} top --json {flags}", rperf_path());
+    // The mount hides the originals if the checkout or cargo's target folder is below `/tmp`.
+    scratch.copy(rperf_path(), "tmp/bin/rperf");
+    scratch.workload("tmp/bin/app");
+    let start = format!(
+        "exec /tmp/bin/rperf top --json {FAULTS} -s dso,sym -- /tmp/bin/app workload {steps}"
+    );
     let mut top =
         Process::waiting(&workload(&format!("namespaces [ bind={tmp}:/tmp wait {start} ]")));
     prepare(&tmp);

@@ -130,11 +130,11 @@ fn a_command_cleans_up_after_ctrl_c_and_gives_its_status() {
 }
 
 fn a_hangup_is_ignored_under_nohup() {
-    let steps = workload("say=ready sleep=300 say=finished");
-    let recorder =
-        Process::start(&format!("nohup {} record -o /dev/null -- {steps}", rperf_path()));
-    recorder.await_output(|output| output.stdout.contains("ready"));
+    let steps = workload("wait say=finished");
+    let mut recorder =
+        Process::waiting(&format!("nohup {} record -o /dev/null -- {steps}", rperf_path()));
     recorder.signal_group(Signal::HUP);
+    recorder.resume();
     assert!(recorder.finish().success().stdout.contains("finished"));
 }
 

@@ -25,7 +25,7 @@ fn samples_carry_their_cgroup_and_idle_time_is_left_out() {
     agent.stop();
     let profile = report(&format!("-s comm,cgroup,sym {folder}"));
     profile.assert_time(profile.sym("spin_first").with("cgroup", cgroup), 300.0);
-    profile.assert_time(profile.sym("spin_second").with("cgroup", "/"), 200.0);
+    profile.assert_time(profile.sym("spin_second").with("cgroup", own_cgroup()), 200.0);
     assert_eq!(profile.rows().containing("comm", "swapper").samples(), 0, "{profile}");
     // Four idle CPUs would add ten seconds.
     assert!(profile.rows().period() < 1_500_000_000, "{profile}");
@@ -63,15 +63,13 @@ fn a_clock_step_is_counted_and_costs_no_history() {
     let agent = Agent::start(&format!("{FAULTS} --dir {folder} --interval 0.5 --listen 0"));
     // Each is longer than `--retain`.
     for (steps, (days, faults)) in (1..).zip([(90, 1), (-60, 10), (-30, 100)]) {
-        // A process that joins a cgroup must live until its mappings have been read.
-        agent.work(&format!("faults={faults} sleep=300")).finish().success();
-        agent.await_more_files();
+        agent.work_until_written(&format!("faults={faults}"));
         step(days);
         agent.await_log("the clock stepped", steps);
         agent.await_more_files();
     }
     assert_eq!(agent.metric("rperf_faults_total{kind=\"clock_step\"}"), 3.0);
-    agent.work("faults=1000 sleep=300").finish().success();
+    agent.work_until_written("faults=1000");
     agent.stop();
     let profile = report(&format!("-s sym {folder}"));
     assert_eq!(profile.sym("touch_page").samples(), 1111, "{profile}");

@@ -111,13 +111,15 @@ fn freezing_holds_the_rows_still() {
 
 fn counts_decay_and_can_be_zeroed() {
     let mut target = Process::waiting(&workload("wait spin=first:200 wait spin=second:100 wait"));
-    let terminal = Terminal::top(&format!("{CLOCK} -d 0.2s -p {}", target.pid()));
+    let terminal = Terminal::top(&format!("{CLOCK} -F 2000 -d 0.2s -p {}", target.pid()));
     terminal.expect(&["lost"], &[]);
     target.resume();
     target.await_pause();
     terminal.expect(&["spin_first"], &[]);
-    // Ten refreshes at 7/8 leave a quarter, which half as much new work outweighs.
-    sleep(Duration::from_secs(2));
+    // Once the 400 samples have decayed to a quarter, half as much new work outweighs them.
+    let samples =
+        |screen: &str| screen.split_once(" samples")?.0.rsplit(' ').next()?.parse::<u64>().ok();
+    terminal.await_screen(|screen| samples(screen).is_some_and(|samples| samples < 100));
     target.resume();
     target.await_pause();
     terminal.await_screen(|screen| {
@@ -163,7 +165,8 @@ fn any_size_of_terminal_is_survived() {
         terminal.tmux(&format!("resize-window -x {columns} -y {lines}"));
         terminal.press("Down NPage ?");
         sleep(Duration::from_millis(300));
-        terminal.press("Escape");
+        // Not Escape, which a busy rperf would read together with the next key, as one.
+        terminal.press("?");
     }
     terminal.tmux("resize-window -x 120 -y 40");
     terminal.press("Home");
