@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rperf_common::fold_log::{ContextRef, HEAD_WORDS, Kind, Log, Record};
 use rperf_common::unwind::cache::{CachedMapping, RuleCache, page_tag};
-use rperf_common::unwind::{Base, Row, Rule};
+use rperf_common::unwind::{Register, Row, Rule, RuleKind};
 
 fn empty_cache() -> Box<RuleCache> {
     // SAFETY: the cache is all words, and the kernel hands it over zeroed.
@@ -40,7 +40,7 @@ proptest! {
 
     #[test]
     fn the_cache_finds_the_row_before_an_address(offsets in prop::collection::btree_set(1u64..4096, 0..600), asked in 0u64..4096, mapping in 0u64..1000) {
-        let (cache, rule) = (empty_cache(), |offset: u64| Rule::new(Base::StackPointer, 8 * offset, 0, 0));
+        let (cache, rule) = (empty_cache(), |offset: u64| Rule::new(RuleKind::Offset, Register::SP, 8 * offset));
         let rows: Vec<Row> = [0].iter().chain(&offsets).map(|&offset| Row::new(offset, rule(offset))).collect();
         cache.pages.insert(&mut 0, page_tag(mapping + 1, 0x3000), &[&[rows.len() as u64], bytemuck::cast_slice(&rows)].concat()).unwrap();
         let start = |index: u64| 0x7f00_0000_0000 + index * 0x2000;
@@ -50,7 +50,7 @@ proptest! {
 
         prop_assert!(cache.process(42, 78).is_none());
         let table = cache.process(42, 77).unwrap();
-        let look_up = |address| cache.rule(&table, address, Rule::FRAME_CHAIN);
+        let look_up = |address| cache.rule(&table, address, Rule::UNKNOWN);
         prop_assert_eq!(look_up(start(mapping) + asked), Some(rule(*offsets.range(..=asked).last().unwrap_or(&0))));
         prop_assert_eq!([start(mapping) + 0x1000, start(mapping + 1), 5].map(look_up), [None; 3]);
     }

@@ -46,14 +46,28 @@ pub fn period(context: &PerfEventContext) -> u64 {
     by_arch::<168, 272, 352>(context)
 }
 
+/// Sets the registers from which a walk of the task's user stack starts.
 #[inline(always)]
 pub fn of_user(task: Task, registers: &mut Registers) {
+    // Offsets in `pt_regs`. The others are in the order of `Register::from_dwarf`.
+    const X86_OTHERS: [u64; 16] = [24, 16, 8, 0, 80, 96, 88, 40, 104, 112, 32, 152, 72, 64, 56, 48];
+    let read = task.user_registers();
     let [pc, sp, fp, extra] = match config!(arch) {
-        arch if arch == Arch::X86_64 as u64 => [128, 152, 32, 40],
-        arch if arch == Arch::Arm64 as u64 => [256, 248, 232, 240],
+        arch if arch == Arch::X86_64 as u64 => {
+            for (other, offset) in registers.others.iter_mut().zip(X86_OTHERS) {
+                *other = read(offset);
+            }
+            [128, 152, 32, 40]
+        }
+        arch if arch == Arch::Arm64 as u64 => {
+            for (index, other) in registers.others.iter_mut().enumerate() {
+                *other = read(8 * index as u64);
+            }
+            [256, 248, 232, 240]
+        }
         _ => [256, 8, 248, 288],
     };
-    let read = task.user_registers();
-    *registers =
-        Registers { pc: read(pc), sp: read(sp), fp: read(fp), extra: read(extra), has_called: 0 };
+    (registers.pc, registers.sp) = (read(pc), read(sp));
+    (registers.fp, registers.extra) = (read(fp), read(extra));
+    (registers.has_called, registers.save_count) = (0, 0);
 }

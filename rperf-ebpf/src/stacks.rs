@@ -1,31 +1,32 @@
 //! The sampler that counts whole call stacks.
 
+mod unfinished;
+mod user_memory;
+
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::BPF_F_USER_STACK;
-use aya_ebpf::helpers::generated::{bpf_get_stack, bpf_probe_read_user};
+use aya_ebpf::helpers::generated::bpf_get_stack;
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
-use rperf_common::fold_log::{CHUNK_WORDS, Log, MAX_FRAMES, StackDraft, WOKEN_FOR_RULES};
-use rperf_common::unwind::cache::RuleCache;
-use rperf_common::unwind::{CUT, Method, Registers, Scratch, Step, Target};
+use rperf_common::config::Arch;
+use rperf_common::fold_log::{Log, MAX_FRAMES, StackDraft};
+use rperf_common::unwind::cache::{GeneratedRule, RuleCache};
+use rperf_common::unwind::{Cut, Method, Register, Rule, RuleKind, Scratch, Step, Target};
 use rperf_common::verifier::{opaque, repeat};
 
+use self::user_memory::{UserMemory, read_word};
 use crate::maps::{RULES, SCRATCH};
 use crate::registers;
-use crate::sampler::{Sample, sample, wake};
+use crate::sampler::{Sample, sample};
 use crate::task::Task;
 
 const KERNEL_FRAMES: usize = 96;
-const CHUNK_BYTES: u64 = 8 * CHUNK_WORDS as u64;
-/// How much of the stack goes to user space with an unfinished walk: 64 KiB from any offset.
-const COPIED_CHUNKS: usize = 17;
-/// Pages that were never touched cannot be read. After this many, a thread's stack has ended.
-const ABSENT_WORDS: u64 = 3 * CHUNK_WORDS as u64;
+/// The kernel's own walk gives no more by default.
+const HELPER_USER_FRAMES: usize = 127;
 
-/// Values of [`Scratch::ending`].
+/// [`Scratch::ending`] is one of these, or the mark of a [`Cut`].
 const WHOLE: u64 = 0;
-const IS_CUT: u64 = 1;
-const MISSED: u64 = 2;
+const MISSED: u64 = u64::MAX;
 
 #[perf_event]
 fn rperf_stack(context: PerfEventContext) -> u32 {
@@ -57,10 +58,10 @@ fn count(sample: &Sample, log: &mut Log) -> Option<()> {
         if uses(Method::KernelHelper) {
             let start = opaque(scratch.depth as usize).min(KERNEL_FRAMES);
             // SAFETY: `start` is at most `KERNEL_FRAMES`.
-            let rest = unsafe {
-                draft.addresses.get_unchecked_mut(start..start + (MAX_FRAMES - KERNEL_FRAMES))
-            };
+            let rest =
+                unsafe { draft.addresses.get_unchecked_mut(start..start + HELPER_USER_FRAMES) };
             scratch.depth += helper_stack(sample.context, rest, BPF_F_USER_STACK.into());
+            scratch.ending = Cut::FramePointers.mark();
         } else {
             registers::of_user(task, &mut scratch.registers);
             // SAFETY: with rules in use, the loader sized the map's value for a `RuleCache`.
@@ -90,14 +91,15 @@ fn count(sample: &Sample, log: &mut Log) -> Option<()> {
     draft.addresses[0] = leaf;
     scratch.depth = scratch.depth.max(1);
 
-    if scratch.ending == MISSED
-        && ids.pid != 0
-        && send_unfinished(sample, log, scratch, task).is_some()
-    {
-        return Some(());
+    if scratch.ending == MISSED {
+        // A task outside rperf's PID namespace has no mappings that rperf could know.
+        if ids.pid != 0 && unfinished::send(sample, log, scratch, task).is_some() {
+            return Some(());
+        }
+        scratch.ending = if ids.pid == 0 { Cut::UnknownCode } else { Cut::NoRoom }.mark();
     }
     if scratch.ending != WHOLE {
-        push(scratch, log.draft_stack()?, CUT);
+        push(scratch, log.draft_stack()?, scratch.ending);
     }
     log.fold_stack(sample.thread, scratch.depth as usize, scratch.hash, sample.period)
 }
@@ -125,110 +127,57 @@ fn push(scratch: &mut Scratch, draft: &mut StackDraft, address: u64) {
 }
 
 #[inline(always)]
+fn target() -> Target {
+    Target { arch: config!(arch), address_mask: config!(address_mask) }
+}
+
+#[inline(always)]
 fn walk(scratch: &mut Scratch, draft: &mut StackDraft) {
-    (scratch.window_bytes, scratch.ending) = (0, IS_CUT);
+    (scratch.window.bytes, scratch.ending) = (0, Cut::TooDeep.mark());
     repeat((MAX_FRAMES - 1).saturating_sub(scratch.depth as usize), move |_| {
-        let target = Target { arch: config!(arch), address_mask: config!(address_mask) };
         let address = scratch.registers.pc;
         push(scratch, draft, address);
-        let mut rule = Some(target.chain_rule());
+        let mut rule = Some(target().chain_rule());
         if uses(Method::Rules) {
             rule = scratch.recent.get_or(&scratch.table, address, || {
                 // SAFETY: with rules in use, the loader sized the map's value for a `RuleCache`.
-                unsafe { &*RULES.get_ptr(0)?.cast::<RuleCache>() }.rule(
-                    &scratch.table,
-                    address,
-                    target.chain_rule(),
-                )
+                let cache = unsafe { &*RULES.get_ptr(0)?.cast::<RuleCache>() };
+                cache.rule(&scratch.table, address, GeneratedCode)
             });
         }
         let Some(rule) = rule else {
             scratch.ending = MISSED;
             return false;
         };
-        let Scratch { registers, window, window_start, window_bytes, .. } = scratch;
-        let step = target.step(
-            registers,
-            rule,
-            #[inline(always)]
-            |address| {
-                // One copy of many frames is far cheaper than a helper call for each word.
-                if address.wrapping_sub(*window_start) >= *window_bytes {
-                    (*window_start, *window_bytes) =
-                        (address, copy_to_page_end(window, address, WINDOW_BYTES)?);
-                }
-                Some(window[opaque((address - *window_start) as usize / 8) % CHUNK_WORDS])
-            },
-        );
-        if step == Step::Root {
-            scratch.ending = WHOLE;
+        match target().step(&mut scratch.registers, rule, &mut UserMemory(&mut scratch.window)) {
+            Step::Caller => return true,
+            Step::Moved => {
+                scratch.depth -= 1;
+                return true;
+            }
+            Step::Root => scratch.ending = WHOLE,
+            Step::Cut(_) if !uses(Method::Rules) => scratch.ending = Cut::FramePointers.mark(),
+            Step::Cut(reason) => scratch.ending = reason.mark(),
         }
-        step == Step::Caller
+        false
     });
 }
 
-const WINDOW_BYTES: u64 = 2048;
+struct GeneratedCode;
 
-/// Copies user memory, but not beyond its page: the next may be absent. Gives the number of bytes.
-#[inline(always)]
-fn copy_to_page_end(buffer: &mut [u64; CHUNK_WORDS], address: u64, most: u64) -> Option<u64> {
-    let last =
-        opaque(((CHUNK_BYTES - address % CHUNK_BYTES).min(most) - 1) as usize) as u64 % CHUNK_BYTES;
-    // SAFETY: the helper checks the source, and the size is at most that of the buffer.
-    let error = unsafe {
-        bpf_probe_read_user(buffer.as_mut_ptr().cast(), last as u32 + 1, address as *const _)
-    };
-    (error == 0).then_some(last + 1)
-}
-
-/// Leaves the rest of the walk to user space, which also fills the cache. `None` if there is no room.
-#[inline(always)]
-fn send_unfinished(
-    sample: &Sample,
-    log: &mut Log,
-    scratch: &mut Scratch,
-    task: Task,
-) -> Option<()> {
-    const REGISTER_WORDS: usize = size_of::<Registers>() / 8;
-    log.head.misses += 1;
-    if u64::from(log.head.copied_words) >= sample.state.copy_allowance.get() {
-        return None;
-    }
-    if u64::from(log.head.misses) >= config!(misses_per_wake) {
-        wake(log, WOKEN_FOR_RULES);
-    }
-    let depth = scratch.depth as usize;
-    let Registers { pc, sp, fp, extra, has_called } = scratch.registers;
-    log.draft_trailer(depth, 0)?[..REGISTER_WORDS]
-        .copy_from_slice(&[pc, sp, fp, extra, has_called]);
-    // The main thread's stack has a known top, above which are only the arguments and environment.
-    scratch.window_bytes = task.stack_top().wrapping_sub(sp);
-    (scratch.tried_words, scratch.copied_words) = (0, 0);
-    repeat(COPIED_CHUNKS, |_| {
-        let (tried, to_top) = (scratch.tried_words, scratch.window_bytes);
-        let address = (scratch.registers.sp & !7).wrapping_add(8 * tried);
-        let Some(chunk) =
-            log.draft_trailer(scratch.depth as usize, REGISTER_WORDS + tried as usize)
-        else {
-            return false;
-        };
-        let is_there = copy_to_page_end(chunk, address, CHUNK_BYTES).is_some();
-        scratch.tried_words += (CHUNK_BYTES - address % CHUNK_BYTES) / 8;
-        if is_there {
-            scratch.copied_words = scratch.tried_words.min(to_top / 8 + 2);
-        }
-        let is_main_stack = to_top < 8 << 20;
-        if is_main_stack {
-            8 * scratch.tried_words < to_top
+impl GeneratedRule for GeneratedCode {
+    /// Generated code is taken to keep frame pointers, unless the instructions after its call show
+    /// that it does not, as in the trampolines of `python -X perf`.
+    #[inline(always)]
+    fn at(self, address: u64) -> Rule {
+        // The last byte of `call *%rcx`, then `add $8, %rsp` and `ret`.
+        const TRAMPOLINE: u64 = u64::from_le_bytes([0xd1, 0x48, 0x83, 0xc4, 8, 0xc3, 0, 0]);
+        let is_trampoline = config!(arch) == Arch::X86_64 as u64
+            && read_word(address).is_some_and(|code| code << 16 == TRAMPOLINE << 16);
+        if is_trampoline {
+            const { Rule::new(RuleKind::Offset, Register::SP, 16) }
         } else {
-            scratch.tried_words - scratch.copied_words < ABSENT_WORDS
+            target().chain_rule()
         }
-    });
-    log.head.copied_words += scratch.copied_words as u32;
-    log.append_stack(
-        sample.thread,
-        depth,
-        REGISTER_WORDS + scratch.copied_words as usize,
-        sample.period,
-    )
+    }
 }

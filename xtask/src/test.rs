@@ -16,6 +16,8 @@ const PACKAGES: &[&str] = &[
     "gcc",
     "golang-go",
     "libc6-dev",
+    "musl-tools",
+    "openssl",
     "procps",
     "python3",
     "systemd",
@@ -23,6 +25,9 @@ const PACKAGES: &[&str] = &[
     "util-linux",
     "xz-utils",
 ];
+
+/// Debian's Go is an old one. These follow changes in the runtime's tables and stack switches.
+const GO_VERSIONS: &[&str] = &["1.22", "1.26"];
 
 pub fn run(shell: &Shell) -> Result<()> {
     tools::install_packages(shell, PACKAGES)?;
@@ -38,6 +43,12 @@ fn test_workspace(shell: &Shell) -> Result<()> {
     let mut path = std::env::var("PATH")?;
     if tools::find("apt-get").is_some() {
         path += &format!(":{}", tools::unpack_package(shell, "prometheus")?.display());
+    }
+    for version in GO_VERSIONS {
+        match tools::go(shell, version) {
+            Ok(folder) => path += &format!(":{}", folder.display()),
+            Err(error) => eprintln!("The tests of Go {version} will be skipped: {error}"),
+        }
     }
     let mut test = cmd!(shell, "cargo test --locked --workspace --no-fail-fast").env("PATH", &path);
     if !rustix::process::geteuid().is_root() {

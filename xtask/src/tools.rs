@@ -74,6 +74,17 @@ pub fn unpack_package(shell: &Shell, package: &str) -> Result<PathBuf> {
     Ok(folder.join("usr/bin"))
 }
 
+/// A folder in which this version of Go is the program `goVERSION`.
+pub fn go(shell: &Shell, version: &str) -> Result<PathBuf> {
+    let (name, package) = (format!("go{version}"), format!("go-nocgo={version}"));
+    let folder = install_once(shell, &name, &[&package], |folder| {
+        ensure!(find("micromamba").is_some(), "install micromamba to fetch it");
+        cmd!(shell, "micromamba create -qy -p {folder}/prefix -c conda-forge {package}").run()?;
+        Ok(std::os::unix::fs::symlink("prefix/bin/go", folder.join(&name))?)
+    })?;
+    Ok(folder)
+}
+
 /// A program from crates.io that needs no speed.
 pub fn cargo_program(shell: &Shell, name: &str, version: &str) -> Result<PathBuf> {
     let root = cache_dir().join(format!("{name}-{version}"));

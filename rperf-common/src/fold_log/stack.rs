@@ -2,14 +2,14 @@
 //!
 //! After the tag come the period, the length of the trailer, the time of the process table that
 //! the walk used, and the addresses, innermost first. A walk that could not be finished has a
-//! trailer: its registers, then the stack from their stack pointer up. Such a record never folds.
+//! trailer: its registers, then a [`StackCopy`](crate::unwind::StackCopy). Such a record never folds.
 
 use super::{ContextRef, INDEX_BITS, Kind, Log, MIX, ONE_SAMPLE, shape};
-use crate::unwind::Registers;
+use crate::unwind::{FOOTER_WORDS, Registers};
 use crate::verifier::{opaque, repeat};
 
-/// With the mark of a cut stack.
-pub const MAX_FRAMES: usize = 256;
+/// The most addresses in a stack, counting the mark of a cut one.
+pub const MAX_FRAMES: usize = 1024;
 const HEADER_WORDS: usize = 4;
 pub(super) const REGISTER_WORDS: usize = size_of::<Registers>() / 8;
 /// The most of a stack that one call can add to a trailer.
@@ -28,15 +28,16 @@ pub const STACK_RECORD_WORDS: usize = size_of::<StackDraft>() / 8;
 
 impl Log<'_> {
     #[inline(always)]
-    fn stack_at(&mut self, at: usize) -> Option<*mut StackDraft> {
-        self.window::<STACK_RECORD_WORDS>(at).map(|window| window.as_mut_ptr().cast())
+    fn last_stack_start(&self) -> Option<usize> {
+        Some(opaque(self.words.len().checked_sub(STACK_RECORD_WORDS)?))
     }
 
     /// The place of the next record. `None` means a full log.
     #[inline(always)]
     pub fn draft_stack(&mut self) -> Option<&mut StackDraft> {
+        let window = self.window::<STACK_RECORD_WORDS>(self.head.used_words as usize)?;
         // SAFETY: the window is as long as a draft, which is plain words.
-        self.stack_at(self.head.used_words as usize).map(|draft| unsafe { &mut *draft })
+        Some(unsafe { &mut *window.as_mut_ptr().cast() })
     }
 
     /// Counts the drafted stack of `depth` addresses. Equal stacks must have an equal `hash`.
@@ -51,12 +52,23 @@ impl Log<'_> {
         let shape = shape(Kind::Stack, context, 1 + depth);
         let slot = ((hash ^ u64::from(shape)).wrapping_mul(MIX) >> (64 - INDEX_BITS)) as usize;
         let at = self.head.used_words as usize;
-        let (known, draft) = (self.stack_at(self.head.index[slot].into())?, self.stack_at(at)?);
-        // SAFETY: both point into the log. They can overlap, so no reference is made to either.
+        let (known_at, last_start) =
+            (opaque(self.head.index[slot].into()), self.last_stack_start()?);
+        let draft_at = opaque(at);
+        if known_at > last_start || draft_at > last_start {
+            return None;
+        }
+        let words = self.words.as_mut_ptr();
+        // SAFETY: a draft fits at both positions. The two can overlap, so both pointers come from
+        // one borrow of the log, and no reference is made to either.
         unsafe {
-            // The draft's own slot for the verdict is map memory, which `repeat` needs.
+            let known = words.add(known_at).cast::<StackDraft>();
+            let draft = words.add(draft_at).cast::<StackDraft>();
+            // The loop must keep its result in map memory, so it borrows the draft's period for that.
             (*draft).period = 0;
-            if (*known).tag as u32 == shape
+            // An unused index slot points at position 0, which is the draft itself in an empty log.
+            if known_at != draft_at
+                && (*known).tag as u32 == shape
                 && (*known).tag >> 32 != u64::from(u32::MAX)
                 && (*known).table_time == (*draft).table_time
             {
@@ -98,7 +110,7 @@ impl Log<'_> {
         &mut self,
         depth: usize,
         offset: usize,
-    ) -> Option<&mut [u64; CHUNK_WORDS]> {
+    ) -> Option<&mut [u64; CHUNK_WORDS + FOOTER_WORDS]> {
         self.window(self.head.used_words as usize + HEADER_WORDS + depth + offset)
     }
 }
@@ -109,7 +121,7 @@ pub struct Stack<'a> {
     pub period: u64,
     pub table_time: u64,
     pub addresses: &'a [u64],
-    /// The registers of the last address, and the stack from there up.
+    /// The registers of the last address, and the memory that the rest of the walk needs.
     pub unfinished: Option<(&'a Registers, &'a [u64])>,
 }
 

@@ -13,15 +13,18 @@ use crate::verifier::opaque;
 const WAYS: usize = 4;
 const POSITION_BITS: u32 = 24;
 
-/// Entries of several words under 40-bit tags. Both sizes are powers of two.
+pub use self::SetAssocCache as Shelf;
+
+/// A set-associative cache: entries of several words under 40-bit tags.
+/// Both sizes are powers of two.
 #[repr(C)]
-pub struct Shelf<const SLOTS: usize, const WORDS: usize> {
+pub struct SetAssocCache<const SLOTS: usize, const WORDS: usize> {
     /// A tag and the position of its entry; 0 is empty.
     slots: [SharedWord; SLOTS],
     words: [SharedWord; WORDS],
 }
 
-impl<const SLOTS: usize, const WORDS: usize> Shelf<SLOTS, WORDS> {
+impl<const SLOTS: usize, const WORDS: usize> SetAssocCache<SLOTS, WORDS> {
     #[inline(always)]
     fn slot(&self, tag: u64, way: usize) -> &SharedWord {
         let bucket = (tag.wrapping_mul(MIX) >> 40) as usize * WAYS;
@@ -55,8 +58,8 @@ impl<const SLOTS: usize, const WORDS: usize> Shelf<SLOTS, WORDS> {
 }
 
 #[cfg(not(target_arch = "bpf"))]
-impl<const SLOTS: usize, const WORDS: usize> Shelf<SLOTS, WORDS> {
-    /// Publishes `entry` at `*used`, and moves that on. `None` if the shelf is full.
+impl<const SLOTS: usize, const WORDS: usize> SetAssocCache<SLOTS, WORDS> {
+    /// Publishes `entry` at `*used`, and moves that on. `None` if the cache is full.
     pub fn insert(&self, used: &mut usize, tag: u64, entry: &[u64]) -> Option<()> {
         self.words
             .get(*used..*used + entry.len())?
@@ -96,9 +99,9 @@ const OFFSET_BITS: u32 = 32;
 pub struct RuleCache {
     /// By pid: the image, the time, the serial number, the number of mappings, and then all their
     /// starts, all their ends and all their file ids with offsets.
-    pub processes: Shelf<4096, { 1 << 16 }>,
+    pub processes: SetAssocCache<4096, { 1 << 16 }>,
     /// By file id and page: the number of rows, then the rows.
-    pub pages: Shelf<{ 1 << 15 }, { 1 << 19 }>,
+    pub pages: SetAssocCache<{ 1 << 15 }, { 1 << 19 }>,
 }
 
 /// A process's entry.
@@ -106,7 +109,7 @@ pub struct RuleCache {
 #[repr(C)]
 pub struct ProcessTable {
     position: u64,
-    /// It knows of no mapping that was made after this time.
+    /// The table has no mapping that was made after this time.
     pub time: u64,
     /// Different for each table.
     pub serial: u64,
@@ -125,6 +128,18 @@ pub fn page_tag(file: u64, offset: u64) -> u64 {
     file << 20 | ((offset / PAGE_BYTES) % (1 << 20))
 }
 
+/// A source of rules for generated code, which the cache does not hold.
+pub trait GeneratedRule {
+    fn at(self, address: u64) -> Rule;
+}
+
+impl GeneratedRule for Rule {
+    #[inline(always)]
+    fn at(self, _: u64) -> Rule {
+        self
+    }
+}
+
 impl RuleCache {
     #[inline(always)]
     pub fn process(&self, pid: u32, image: u64) -> Option<ProcessTable> {
@@ -133,9 +148,14 @@ impl RuleCache {
         (word(0) == image).then(|| ProcessTable { position, time: word(1), serial: word(2) })
     }
 
-    /// `fileless` is the rule for generated code. `None` is a miss.
+    /// `generated` gives the rule for code without a file. `None` is a miss.
     #[inline(always)]
-    pub fn rule(&self, table: &ProcessTable, address: u64, fileless: Rule) -> Option<Rule> {
+    pub fn rule(
+        &self,
+        table: &ProcessTable,
+        address: u64,
+        generated: impl GeneratedRule,
+    ) -> Option<Rule> {
         let (count, starts) = (self.processes.word(table.position + 3), table.position + 4);
         let found = starts + self.processes.search::<MAPPING_STEPS>(starts, count, 0, address);
         let [start, end, place] =
@@ -145,7 +165,7 @@ impl RuleCache {
         }
         let (file, offset) = (place >> OFFSET_BITS, place % (1 << OFFSET_BITS) + (address - start));
         if file == 0 {
-            return Some(fileless);
+            return Some(generated.at(address));
         }
         let page = self.pages.find(page_tag(file, offset))?;
         let row = self.pages.search::<12>(

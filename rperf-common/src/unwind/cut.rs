@@ -12,10 +12,12 @@ pub enum Cut {
     NoRoom,
     UnknownCode,
     ReplacedCode,
+    /// Frame pointers can skip callers, and their chain can end anywhere.
+    FramePointers,
 }
 
 impl Cut {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Unexplained,
         Self::TooDeep,
         Self::NoUnwindData,
@@ -23,6 +25,7 @@ impl Cut {
         Self::NoRoom,
         Self::UnknownCode,
         Self::ReplacedCode,
+        Self::FramePointers,
     ];
 
     #[inline(always)]
@@ -54,6 +57,7 @@ impl Cut {
             Self::NoRoom => ("no_room", "no room to copy the stack"),
             Self::UnknownCode => ("unknown_code", "caller in no known mapping"),
             Self::ReplacedCode => ("replaced_code", "code replaced meanwhile"),
+            Self::FramePointers => ("frame_pointers", "frame pointers prove no root"),
         }
     }
 }

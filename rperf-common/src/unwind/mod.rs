@@ -3,17 +3,19 @@
 
 pub mod cache;
 mod cut;
+pub mod go;
+mod registers;
 mod rule;
 mod scratch;
+mod stack_copy;
 mod walk;
 
 pub use self::cut::Cut;
-pub use self::rule::{Base, Row, Rule};
-pub use self::scratch::Scratch;
-pub use self::walk::{Registers, Step, Target};
-
-/// The outermost address of a stack that does not reach its root.
-pub const CUT: u64 = 1;
+pub use self::registers::{Register, Registers};
+pub use self::rule::{Row, Rule, RuleKind, RuleKind as Base, SavedRegisters, Slot};
+pub use self::scratch::{CopyProgress, Scratch, Window};
+pub use self::stack_copy::{FOOTER_WORDS, StackCopy};
+pub use self::walk::{Memory, Step, Target};
 
 /// Rules are looked up and cached by pages of code of this size.
 pub const PAGE_BYTES: u64 = 4096;

@@ -12,12 +12,28 @@ pub struct Scratch {
     pub depth: u64,
     pub hash: u64,
     pub ending: u64,
-    /// The range of user addresses that `window` is a copy of.
-    pub window_start: u64,
-    pub window_bytes: u64,
-    /// For an unfinished walk: the words of stack tried, and those up to the last that was there.
-    pub tried_words: u64,
-    pub copied_words: u64,
-    pub window: [u64; CHUNK_WORDS],
+    pub copy: CopyProgress,
+    pub window: Window,
     pub recent: RecentRules,
+}
+
+/// A copy of the part of the stack that the walk is in.
+#[repr(C)]
+pub struct Window {
+    pub start: u64,
+    pub bytes: u64,
+    pub words: [u64; CHUNK_WORDS],
+}
+
+/// How far the copying of memory for an unfinished walk has come.
+#[repr(C)]
+pub struct CopyProgress {
+    /// The length of the trailer so far.
+    pub words: u64,
+    /// The start and end of each range of user addresses that is left to copy, and the one in hand.
+    pub ranges: [[u64; 2]; 8],
+    pub range: u64,
+    /// How many pages in a row could not be read, and after how many a range is given up.
+    pub absent_pages: u64,
+    pub max_absent_pages: u64,
 }

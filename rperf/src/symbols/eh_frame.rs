@@ -1,4 +1,4 @@
-//! Unwind data, read one function at a time. It marks functions' bounds even in a stripped file.
+//! The unwind data in `.eh_frame`, read one FDE at a time. It marks functions' bounds even in a stripped file.
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -10,7 +10,7 @@ use object::Endian;
 
 use super::elf::Elf;
 
-/// For one function's entry, and for a common entry.
+/// The most that one FDE or CIE may take.
 const MAX_ENTRY_BYTES: u64 = 256 * 1024;
 
 pub type Reader<'a> = EndianSlice<'a, RunTimeEndian>;
@@ -18,21 +18,23 @@ pub type Reader<'a> = EndianSlice<'a, RunTimeEndian>;
 pub struct EhFrame {
     elf: Arc<Elf>,
     index: Index,
-    functions: Window,
-    common: Window,
+    fdes: Window,
+    cies: Window,
 }
 
 enum Index {
     /// The linker's search table, and its address.
     Header(Vec<u8>, u64),
-    /// Each function's start and its entry's address. Static programs often lack the table.
+    /// Each function's start and the address of its FDE. Static programs often lack the table.
     Scanned(Vec<(u64, u64)>),
 }
 
-/// One function's entry, behind a copy of the common entry that it refers to.
-pub struct FrameEntry {
+pub use self::Fde as FrameEntry;
+
+/// One function's FDE (frame description entry), behind a copy of its CIE (common information entry).
+pub struct Fde {
     bytes: Vec<u8>,
-    common_bytes: usize,
+    cie_bytes: usize,
     bases: BaseAddresses,
     endian: RunTimeEndian,
     address_size: u8,
@@ -50,22 +52,17 @@ impl EhFrame {
             }
             None => Index::Scanned(scan(elf)?),
         };
-        Some(Self {
-            elf: Arc::clone(elf),
-            index,
-            functions: Window::default(),
-            common: Window::default(),
-        })
+        Some(Self { elf: Arc::clone(elf), index, fdes: Window::default(), cies: Window::default() })
     }
 
     pub fn function_bounds(&self, address: u64) -> Option<Range<u64>> {
-        let entry = self.entry_before(address)?;
+        let entry = self.fde_before(address)?;
         let function = entry.parse()?;
         function.contains(address).then(|| function.initial_address()..function.end_address())
     }
 
-    /// The entry of the last function that starts at or before `address`.
-    pub fn entry_before(&self, address: u64) -> Option<FrameEntry> {
+    /// The FDE of the last function that starts at or before `address`.
+    pub fn fde_before(&self, address: u64) -> Option<Fde> {
         let elf = &*self.elf;
         let at = match &self.index {
             Index::Header(bytes, base) => {
@@ -79,26 +76,19 @@ impl EhFrame {
                 entries[..entries.partition_point(|entry| entry.0 <= address)].last()?.1
             }
         };
-        let function = self.functions.entry(elf, at)?;
-        let common = elf.endian.read_u32(*function.get(4..)?.first_chunk()?);
-        let mut bytes = self.common.entry(elf, at.checked_add(4)?.checked_sub(common.into())?)?;
-        let common_bytes = bytes.len();
-        bytes.extend(function);
-        // The entry states the distance back to its common entry, which now lies right before it.
-        bytes[common_bytes + 4..][..4]
-            .copy_from_slice(&elf.endian.write_u32(common_bytes as u32 + 4));
-        let bases = BaseAddresses::default().set_eh_frame(at.wrapping_sub(common_bytes as u64));
-        Some(FrameEntry {
-            bytes,
-            common_bytes,
-            bases,
-            endian: endian(elf),
-            address_size: address_size(elf),
-        })
+        let fde = self.fdes.entry(elf, at)?;
+        let to_cie = elf.endian.read_u32(*fde.get(4..)?.first_chunk()?);
+        let mut bytes = self.cies.entry(elf, at.checked_add(4)?.checked_sub(to_cie.into())?)?;
+        let cie_bytes = bytes.len();
+        bytes.extend(fde);
+        // The FDE states the distance back to its CIE, which now lies right before it.
+        bytes[cie_bytes + 4..][..4].copy_from_slice(&elf.endian.write_u32(cie_bytes as u32 + 4));
+        let bases = BaseAddresses::default().set_eh_frame(at.wrapping_sub(cie_bytes as u64));
+        Some(Fde { bytes, cie_bytes, bases, endian: endian(elf), address_size: address_size(elf) })
     }
 }
 
-impl FrameEntry {
+impl Fde {
     pub fn size(&self) -> usize {
         self.bytes.len()
     }
@@ -116,7 +106,7 @@ impl FrameEntry {
 
     pub fn parse(&self) -> Option<FrameDescriptionEntry<Reader<'_>>> {
         self.section()
-            .fde_from_offset(&self.bases, self.common_bytes.into(), gimli::EhFrame::cie_from_offset)
+            .fde_from_offset(&self.bases, self.cie_bytes.into(), gimli::EhFrame::cie_from_offset)
             .ok()
     }
 }
@@ -153,14 +143,14 @@ fn scan(elf: &Elf) -> Option<Vec<(u64, u64)>> {
     section.set_address_size(address_size(elf));
     let bases = BaseAddresses::default().set_eh_frame(address);
     let (mut entries, mut found) = (section.entries(&bases), Vec::new());
-    let mut common = HashMap::default();
+    let mut cies = HashMap::default();
     while let Ok(Some(entry)) = entries.next() {
         match entry {
-            // Parsing one again for each function would let a long one cost without bound.
-            gimli::CieOrFde::Cie(entry) => _ = common.insert(entry.offset(), entry),
+            // Each CIE is parsed once, since a file could give every FDE the same very long one.
+            gimli::CieOrFde::Cie(entry) => _ = cies.insert(entry.offset(), entry),
             gimli::CieOrFde::Fde(partial) => {
                 let function = partial.parse(|_, _, at| {
-                    common.get(&at.0).cloned().ok_or(gimli::Error::OffsetOutOfBounds(at.0 as u64))
+                    cies.get(&at.0).cloned().ok_or(gimli::Error::OffsetOutOfBounds(at.0 as u64))
                 });
                 found.extend(function.map(|function| {
                     (function.initial_address(), address.wrapping_add(function.offset() as u64))

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use gimli::{EndianSlice, LittleEndian, leb128};
+use object::elf::SHT_RELA;
 
 use super::elf::{Elf, Section};
 
@@ -11,6 +12,10 @@ const GO_1_18: u32 = 0xffff_fff0;
 const GO_1_20: u32 = 0xffff_fff1;
 /// Far more than the frame sizes of one function take.
 const MAX_SIZES_BYTES: u64 = 4096;
+
+/// Sections are searched in pieces of this size, which holds whole words and whole relocations.
+const CHUNK_BYTES: u64 = 24 << 12;
+const MAX_SEARCHED_BYTES: u64 = 256 << 20;
 
 pub struct GoTable {
     elf: Arc<Elf>,
@@ -30,7 +35,8 @@ pub struct GoTable {
 pub struct GoFunction {
     pub range: Range<u64>,
     pub is_root: bool,
-    pub switches_stacks: bool,
+    /// Whether it sets the stack pointer in a way that `frame_sizes` does not show.
+    pub writes_sp: bool,
     name: u64,
     quantum: u64,
     sizes: Vec<u8>,
@@ -38,8 +44,8 @@ pub struct GoFunction {
 
 impl GoTable {
     pub fn read(elf: &Arc<Elf>) -> Option<Self> {
-        let section =
-            elf.section(".gopclntab").or_else(|| elf.section(".data.rel.ro.gopclntab"))?.clone();
+        let named = elf.section(".gopclntab").or_else(|| elf.section(".data.rel.ro.gopclntab"));
+        let section = named.cloned().or_else(|| find_merged_table(elf))?;
         let header: [u64; 9] =
             bytemuck::pod_read_unaligned(&elf.contents.read(section.offset, 72)?);
         let [start, count, _, text, names, _, _, sizes, functions] = header;
@@ -51,7 +57,7 @@ impl GoTable {
         let index = elf
             .contents
             .read(section.offset.checked_add(functions)?, count.checked_add(1)?.checked_mul(8)?)?;
-        let text = if text != 0 { text } else { elf.section(".text")?.address };
+        let text = text_start(elf, &section, text)?;
         let (quantum, index) = (start >> 48 & 0xff, bytemuck::pod_collect_to_vec(&index));
         Some(Self {
             elf: Arc::clone(elf),
@@ -84,7 +90,7 @@ impl GoTable {
         Some(GoFunction {
             range: self.text.checked_add(start.into())?..self.text.checked_add(end.into())?,
             is_root: flags & 1 != 0,
-            switches_stacks: flags & 2 != 0,
+            writes_sp: flags & 2 != 0,
             name: field(4)?,
             quantum: self.quantum,
             sizes: sizes.unwrap_or_default(),
@@ -94,13 +100,12 @@ impl GoTable {
     pub fn find(&self, address: u64) -> Option<(String, Range<u64>)> {
         let function =
             self.function_before(address).filter(|function| function.range.contains(&address))?;
+        Some((self.name(&function)?, function.range))
+    }
+
+    pub fn name(&self, function: &GoFunction) -> Option<String> {
         let start = self.section.offset.checked_add(self.names)?.checked_add(function.name)?;
-        Some((
-            self.elf
-                .contents
-                .read_name(start, self.section.offset.checked_add(self.section.size)?)?,
-            function.range,
-        ))
+        self.elf.contents.read_name(start, self.section.offset.checked_add(self.section.size)?)
     }
 
     fn bytes(&self, offset: u64, most: u64) -> Option<Vec<u8>> {
@@ -109,6 +114,71 @@ impl GoTable {
             most.min(self.section.size.checked_sub(offset)?),
         )
     }
+}
+
+/// The address of the first record of `N` words in a section that passes a test, and that record.
+fn search<const N: usize>(
+    elf: &Elf,
+    section: &Section,
+    mut passes: impl FnMut(u64, [u64; N]) -> bool,
+) -> Option<(u64, [u64; N])> {
+    let length = elf.contents.stored(section.offset, section.size.min(MAX_SEARCHED_BYTES));
+    let chunks = elf.contents.chunks(section.offset, length, CHUNK_BYTES);
+    chunks.zip((0..).step_by(CHUNK_BYTES as usize)).find_map(|(bytes, start): (_, u64)| {
+        let records =
+            bytes.as_chunks::<8>().0.as_chunks::<N>().0.iter().zip((start..).step_by(8 * N));
+        records
+            .map(|(words, at)| (section.address.wrapping_add(at), words.map(u64::from_le_bytes)))
+            .find(|&(address, words)| passes(address, words))
+    })
+}
+
+fn word_at(elf: &Elf, address: u64) -> Option<u64> {
+    Some(u64::from_le_bytes(*elf.read_at_address(address, 8)?.first_chunk()?))
+}
+
+/// The first dynamic relocation that passes a test: the address of a pointer, and its value.
+fn relocation(elf: &Elf, mut passes: impl FnMut(u64, u64) -> bool) -> Option<(u64, u64)> {
+    let tables = elf.sections.iter().filter(|section| section.kind == SHT_RELA);
+    let mut found = tables
+        .take(4)
+        .filter_map(|table| search(elf, table, |_, [at, _, value]| passes(at, value)));
+    found.next().map(|(_, [at, _, value])| (at, value))
+}
+
+/// Before Go 1.26, a C linker merges the table of a position-independent program with other data.
+fn find_merged_table(elf: &Elf) -> Option<Section> {
+    elf.section(".go.buildinfo")?;
+    let mut section = elf.section(".data.rel.ro")?.clone();
+    let (address, _) = search(elf, &section, |address, [word]| {
+        // The magic number, two zeros, the quantum and the size of a pointer. Names follow the header.
+        matches!(word as u32, GO_1_18 | GO_1_20)
+            && matches!(word >> 32, 0x0801_0000 | 0x0804_0000)
+            && word_at(elf, address.wrapping_add(32))
+                .is_some_and(|names| (72..=128).contains(&names))
+    })?;
+    let skipped = address.wrapping_sub(section.address);
+    (section.address, section.size) = (address, section.size - skipped);
+    section.offset = section.offset.checked_add(skipped)?;
+    Some(section)
+}
+
+/// The address from which the table counts. With cgo, C code comes before it in `.text`.
+///
+/// Up to Go 1.25 it is `in_header`, or in that word's relocation. Later it is only in the runtime's
+/// `moduledata`, which has a section of its own.
+fn text_start(elf: &Elf, table: &Section, in_header: u64) -> Option<u64> {
+    const TEXT_IN_HEADER: u64 = 24;
+    const TEXT_IN_MODULE: u64 = 176;
+    let relocated = |address| Some(relocation(elf, |at, _| at == address)?.1);
+    let in_module = || {
+        let address = elf.section(".go.module")?.address.checked_add(TEXT_IN_MODULE)?;
+        word_at(elf, address).filter(|&text| text != 0).or_else(|| relocated(address))
+    };
+    let stated = Some(in_header).filter(|&text| text != 0);
+    let text =
+        stated.or_else(in_module).or_else(|| relocated(table.address.wrapping_add(TEXT_IN_HEADER)));
+    text.filter(|&text| elf.code_offset_of(text).is_some())
 }
 
 impl GoFunction {

@@ -11,6 +11,7 @@ crate::tests! {
     kernel_and_user_frames_join_in_a_system_call,
     kernel_and_user_frames_join_in_a_page_fault,
     a_stack_of_64_kib_is_whole,
+    a_stack_of_900_frames_is_whole,
     a_stack_past_the_limit_is_marked,
     the_vdso_has_callers,
     a_signal_handler_leads_to_the_interrupted_code,
@@ -26,10 +27,19 @@ crate::tests! {
 
 const RELEASE: &str = "-O2 -fomit-frame-pointer";
 
-/// An emulated rperf needs up to 200 ms to read a program's tables, in which copies of stacks at
-/// the usual rate would fill the log.
+/// The rate is so low that the log holds the stacks that are copied while rperf first reads a
+/// program's tables, even on a busy or an emulated machine.
 fn stack_flags() -> String {
-    format!("{CLOCK} -g --no-inline -F {}", if is_guest() { 100 } else { 4000 })
+    format!("{CLOCK} -g --no-inline -F {}", if is_guest() { 101 } else { 499 })
+}
+
+/// The steps that take a few page faults in `touch_page`, once the log has been drained of the
+/// stacks of the faults before them.
+const FEW_FAULTS: &str = "sleep=500 faults=2";
+
+#[track_caller]
+fn assert_faults(steps: &str, is_right: impl Fn(&[&str]) -> bool) {
+    Stacks::of_faults(&workload(steps)).assert_exactly("touch_page", 2, is_right);
 }
 
 fn descends(stack: &[&str], frames: usize) -> bool {
@@ -64,21 +74,26 @@ fn kernel_and_user_frames_join_in_a_system_call() {
 }
 
 fn kernel_and_user_frames_join_in_a_page_fault() {
-    let stacks = Stacks::of(&stack_flags(), &workload("descend=5 [ faults=50000 ]"));
+    let stacks = Stacks::of(&stack_flags(), &workload("descend=5 [ faults=200000 ]"));
     stacks.assert_right("touch_page", |stack| descends(stack, 5));
     let joined = stacks.period(|stack| has_in_order(stack, &["touch_page", "handle_mm_fault"]));
     assert!(joined > 0, "{}", stacks.0);
 }
 
 fn a_stack_of_64_kib_is_whole() {
-    let stacks =
-        Stacks::of(&stack_flags(), &workload("descend=3 [ large-frame [ spin=first:300 ] ]"));
-    stacks.assert_right("spin_first", |stack| descends(stack, 3) && stack.contains(&"large_frame"));
+    assert_faults(&format!("descend=3 [ large-frame [ {FEW_FAULTS} ] ]"), |stack| {
+        descends(stack, 3) && stack.contains(&"large_frame")
+    });
+}
+
+fn a_stack_of_900_frames_is_whole() {
+    assert_faults(&format!("descend=900 [ {FEW_FAULTS} ]"), |stack| descends(stack, 900));
 }
 
 fn a_stack_past_the_limit_is_marked() {
-    let stacks = Stacks::of(&stack_flags(), &workload("descend=400 [ spin=first:200 ]"));
-    stacks.assert_right("spin_first", |stack| stack[1] == "[cut]" && stack.len() > 255);
+    assert_faults(&format!("descend=1200 [ {FEW_FAULTS} ]"), |stack| {
+        Stacks::is_cut(stack) && stack.len() > 1023
+    });
 }
 
 fn the_vdso_has_callers() {
@@ -89,8 +104,7 @@ fn the_vdso_has_callers() {
 }
 
 fn a_signal_handler_leads_to_the_interrupted_code() {
-    let stacks = Stacks::of(&stack_flags(), &workload("descend=5 [ signal [ spin=first:200 ] ]"));
-    stacks.assert_right("spin_first", |stack| {
+    assert_faults(&format!("descend=5 [ signal [ {FEW_FAULTS} ] ]"), |stack| {
         descends(stack, 5) && has_in_order(stack, &["in_signal_handler", "on_signal"])
     });
 }
@@ -124,7 +138,7 @@ fn a_replaced_library_never_has_the_old_ones_callers() {
         let names = format!("-DTOUCH={name}_touch -DOUTER={name}_outer -DLOCALS={locals}");
         scratch.compile("nested_plugin.c", name, &format!("{RELEASE} -shared -fPIC {names}"))
     });
-    let stacks = Stacks::of(&stack_flags(), &format!("{host} {old} 100000 {new} 100000"));
+    let stacks = Stacks::of(&stack_flags(), &format!("{host} {old} 300000 {new} 300000"));
     let places = lines_with(&stacks.0.stderr, "at 0x");
     assert_eq!(places[0], places[1], "the libraries were not at one address");
     for [outer, touch] in [["old_outer", "old_touch"], ["new_outer", "new_touch"]] {
@@ -137,18 +151,25 @@ fn frame_pointers_are_followed_on_request() {
     let scratch = Scratch::new();
     let app = scratch.compile("spin.c", "app", "-O0 -fno-omit-frame-pointer");
     let stacks = Stacks::of(&format!("{CLOCK} --call-graph fp"), &format!("{app} 150 50"));
-    stacks.assert_right("heavy", |stack| has_in_order(stack, &["main", "heavy"]));
+    // Only in a prologue does the frame pointer lead past the nearest caller.
+    let called = stacks.period(|stack| has_in_order(stack, &["main", "spend", "heavy"]));
+    assert!(called > 100_000_000, "{}", stacks.0);
+    let in_user_code = |stack: &[&str]| stack.contains(&"main");
+    assert_eq!(
+        stacks.period(|stack| in_user_code(stack) && !Stacks::is_cut(stack)),
+        0,
+        "{}",
+        stacks.0
+    );
 }
 
 fn cpp_and_plt_stubs_have_callers() {
     let scratch = Scratch::new();
-    let (source, app) = (scratch.fixture("calls.cc"), scratch.path("app"));
-    Process::run(&format!("c++ {RELEASE} -fno-builtin -o {app} {source}"));
-    let callers = ["main", "shop::Till<long>::~Till()", "shop::Till<long>::add()"];
-    let stacks = Stacks::of(&stack_flags(), &app);
-    for inner in ["::add()", "labs@plt"] {
-        stacks.assert_right(inner, |stack| stack.windows(3).any(|run| run == callers));
-    }
+    let source = scratch.source("stubs.cc", include_str!("../../fixtures/stubs.cc"));
+    let app = scratch.path("app");
+    Process::run(&format!("c++ {RELEASE} -fno-builtin -Wl,-z,now,-z,norelro -o {app} {source}"));
+    let callers = ["main", "shop::Till<long>::~Till()", "shop::Till<long>::add()", "labs@plt"];
+    Stacks::of_faults(&app).assert_exactly("labs@plt", 20, |stack| stack.ends_with(&callers));
 }
 
 fn a_frameless_go_leaf_has_its_caller() {
