@@ -39,7 +39,7 @@ pub struct Counts {
     pub function: Vec<Tally>,
     /// Of the event, in every function.
     pub all: Vec<Count>,
-    /// Whether the processor told of any branch if it was mispredicted.
+    /// Whether the processor reported mispredictions at all.
     pub has_predictions: bool,
     /// Whether some counts are at offsets that the listing lacks.
     pub has_strays: bool,
@@ -111,7 +111,7 @@ impl Counts {
     }
 }
 
-/// The conditions on who ran. Those on where are what led to the function, and are left behind.
+/// Keeps the filters on threads, commands and CPUs. Those on files and symbols only led to this function.
 pub fn by_origin(filter: &Filter) -> Filter {
     let mut conditions = filter.conditions.clone();
     conditions.retain(|condition| {
@@ -125,7 +125,7 @@ pub fn by_origin(filter: &Filter) -> Filter {
 pub(super) struct SubjectOffsets<'a> {
     profile: &'a Profile,
     is_subject: Vec<bool>,
-    /// For each frame, the first in the function from there outward.
+    /// For each frame, the innermost of it and its callers that is in the function.
     nearest: Vec<Callers>,
 }
 

@@ -73,7 +73,7 @@ struct Part {
 }
 
 impl Listing {
-    /// `earlier` saves opening its file again, if that is the same.
+    /// If `earlier` is a listing from the same file, that file is not opened again.
     pub fn new(
         subject: Subject,
         profile: &Profile,
@@ -137,7 +137,7 @@ impl Listing {
         Ok(())
     }
 
-    /// One for each function of the name. Where nothing gives bounds, one for each instruction.
+    /// A part for each function of this name, or for each sampled instruction if bounds are unknown.
     fn parts(&mut self, found: &Found, sampled: &BTreeMap<u64, bool>) -> Result<Vec<Part>, Gap> {
         let (elf, mut parts) = (found.symbols.elf(), Vec::<Part>::new());
         let (mut room, mut is_patchy) = (MAX_CODE_BYTES, false);

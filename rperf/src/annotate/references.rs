@@ -9,7 +9,7 @@ use super::Instruction;
 use crate::profile::Name;
 use crate::symbols::{FileSymbols, Slot, Symbols, Variables, slots};
 
-/// A name can be long, so they are limited apart from the code.
+/// Names can be long, so their total has a limit of its own.
 const MAX_REFERENCES: usize = 8192;
 
 #[derive(Clone, Debug)]
@@ -21,7 +21,7 @@ pub struct Reference {
     pub code_offset: Option<u64>,
     /// The address is that of a pointer to what is named.
     pub is_pointer: bool,
-    /// The instruction's text has no more than a distance to the address.
+    /// The instruction's text shows only a PC-relative offset, and not the address.
     pub is_operand: bool,
 }
 
@@ -54,7 +54,7 @@ pub fn name(instructions: &mut [Instruction], symbols: &FileSymbols) {
             is_operand,
         }
     };
-    // Jumps within the function need no names, and are most of all.
+    // Most targets are within the function, and those need no name.
     let inner: HashSet<u64> = instructions.iter().map(|it| it.address).collect();
     let mut known = HashMap::default();
     for instruction in instructions {

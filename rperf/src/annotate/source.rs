@@ -63,13 +63,13 @@ impl Source {
         })
     }
 
-    /// The innermost line whose text is at hand: a library's is mostly not, and its caller's is.
+    /// The innermost line whose text could be read. Inlined library code seldom has its source here.
     pub fn line(&self, index: usize) -> Option<SourceLine<'_>> {
         let readable = self.lines(index).rfind(|line| line.text.is_some());
         readable.or_else(|| self.lines(index).next_back())
     }
 
-    /// Whether the instruction has a line, and another than the one before it.
+    /// Whether the instruction has a line that differs from the previous instruction's.
     pub fn starts_line(&self, index: usize) -> bool {
         let chain = |index| self.of_instruction.get(&index);
         chain(index).is_some() && chain(index) != index.checked_sub(1).and_then(chain)

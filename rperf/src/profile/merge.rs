@@ -111,10 +111,7 @@ impl Layout {
             ours.rate = ours.rate.filter(|&rate| Some(rate) == theirs.rate);
             for (core_type, part) in theirs.core_types() {
                 let empty = || EventPart { name: part.name.clone(), ..EventPart::default() };
-                let sum = ours.parts[usize::from(core_types[core_type])].get_or_insert_with(empty);
-                sum.lost = sum.lost.saturating_add(part.lost);
-                sum.unsampled = sum.unsampled.saturating_add(part.unsampled);
-                sum.branches.add(part.branches.0);
+                ours.parts[usize::from(core_types[core_type])].get_or_insert_with(empty).add(part);
             }
         }
         (events, core_types)

@@ -37,7 +37,7 @@ pub struct Contents {
     copies: Vec<(u64, Vec<u8>)>,
     /// The offset and bytes of the note that holds the build id.
     build_id_note: Option<(u64, Vec<u8>)>,
-    /// The last new version, and whether the file was still the same build then.
+    /// The version that was last checked after a change, and whether it was still the same build.
     last_check: Mutex<Option<(Version, bool)>>,
     has_failed: AtomicBool,
 }

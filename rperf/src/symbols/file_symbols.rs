@@ -1,4 +1,4 @@
-//! All that names the functions of one ELF file, each source loaded when it is first needed.
+//! Symbolizes offsets in one ELF file. Each of its tables is loaded when it is first needed.
 
 use std::cell::OnceCell;
 use std::ops::Range;

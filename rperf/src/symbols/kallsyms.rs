@@ -29,7 +29,7 @@ pub struct Kallsyms {
 /// Functions at the addresses that they had in some boot.
 pub struct KernelSymbols {
     functions: Rc<Functions>,
-    /// What turns one of those addresses into one of the list.
+    /// The difference in KASLR offset: a recorded address plus this is an address of the list.
     shift: u64,
 }
 

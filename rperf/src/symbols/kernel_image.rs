@@ -17,7 +17,7 @@ pub fn running_build_id(notes: &str) -> Option<String> {
 
 pub struct KernelImage {
     table: SymbolTable,
-    /// What turns a running kernel's address into one of the file.
+    /// A running kernel's address plus this is the address in the file.
     shift: u64,
 }
 

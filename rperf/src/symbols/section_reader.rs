@@ -87,14 +87,14 @@ impl SectionReader {
         Error::UnexpectedEof(ReaderOffsetId(self.start as u64))
     }
 
-    /// Shows `look` some of the bytes from `at` on: at least one, and none past the reader's end.
+    /// Shows `visit` some of the bytes from `at` on: at least one, and none past the reader's end.
     #[inline]
-    fn peek<T>(&self, at: usize, look: impl FnOnce(&[u8]) -> T) -> Result<T> {
+    fn with_bytes<T>(&self, at: usize, visit: impl FnOnce(&[u8]) -> T) -> Result<T> {
         if at >= self.end || !self.section.allowance.allows_read() {
             return Err(self.ended());
         }
         match &self.section.bytes {
-            Bytes::Unpacked(bytes) => Ok(look(&bytes[at..self.end])),
+            Bytes::Unpacked(bytes) => Ok(visit(&bytes[at..self.end])),
             Bytes::InFile { elf, offset, size, pages } => {
                 let (number, first) = (at / PAGE_BYTES, at - at % PAGE_BYTES);
                 let page = &mut pages.borrow_mut()[number % CACHED_PAGES];
@@ -103,7 +103,7 @@ impl SectionReader {
                     let bytes = elf.contents.read(offset + first as u64, length);
                     *page = Page { number: Some(number), bytes: bytes.ok_or(self.ended())? };
                 }
-                Ok(look(&page.bytes[at - first..page.bytes.len().min(self.end - first)]))
+                Ok(visit(&page.bytes[at - first..page.bytes.len().min(self.end - first)]))
             }
         }
     }
@@ -151,7 +151,7 @@ impl gimli::Reader for SectionReader {
     fn find(&self, byte: u8) -> Result<usize> {
         let mut at = self.start;
         loop {
-            match self.peek(at, |bytes| memchr::memchr(byte, bytes).ok_or(bytes.len()))? {
+            match self.with_bytes(at, |bytes| memchr::memchr(byte, bytes).ok_or(bytes.len()))? {
                 Ok(index) => return Ok(at + index - self.start),
                 Err(length) => at += length,
             }
@@ -173,7 +173,7 @@ impl gimli::Reader for SectionReader {
         Ok(Self { start, end: self.start, ..self.clone() })
     }
 
-    /// Only names are asked for whole, and a longer one is cut.
+    /// gimli only asks this for strings, which are cut at `MAX_TEXT_BYTES`.
     fn to_slice(&self) -> Result<Cow<'_, [u8]>> {
         let mut bytes = vec![0; MAX_TEXT_BYTES.min(self.end - self.start)];
         self.clone().read_slice(&mut bytes)?;
@@ -190,7 +190,7 @@ impl gimli::Reader for SectionReader {
 
     #[inline]
     fn read_u8(&mut self) -> Result<u8> {
-        let byte = self.peek(self.start, |bytes| bytes[0])?;
+        let byte = self.with_bytes(self.start, |bytes| bytes[0])?;
         self.start += 1;
         Ok(byte)
     }
@@ -198,7 +198,7 @@ impl gimli::Reader for SectionReader {
     #[inline]
     fn read_slice(&mut self, mut buffer: &mut [u8]) -> Result<()> {
         while !buffer.is_empty() {
-            let copied = self.peek(self.start, |bytes| {
+            let copied = self.with_bytes(self.start, |bytes| {
                 let length = bytes.len().min(buffer.len());
                 buffer[..length].copy_from_slice(&bytes[..length]);
                 length

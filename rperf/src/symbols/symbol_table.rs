@@ -94,7 +94,7 @@ impl SymbolTable {
         starts
     }
 
-    /// The names that hold this text, within bounds that a crafted table cannot stretch.
+    /// Some of the names that hold this text. The limits keep a crafted table from taking long.
     pub fn names_with(&self, text: &str) -> Vec<String> {
         const SEARCHED_BYTES: usize = 1024;
         const MOST: usize = 10_000;

@@ -15,7 +15,7 @@ crate::tests! {
     no_server_is_asked_without_the_flag_or_twice,
     a_lying_server_costs_only_names_and_leaves_no_trace,
     an_absent_silent_or_slow_server_is_passed_over,
-    a_host_is_found_by_name [Program("getent")],
+    https_needs_a_certificate_that_the_system_trusts [Program("getent"), Program("openssl")],
 }
 
 /// Runs rperf with these servers, and with `cache` in the recording's folder.
@@ -24,6 +24,7 @@ fn with_servers(urls: &str, recording: &Recording, arguments: &str) -> Output {
     rperf
         .env("DEBUGINFOD_URLS", urls)
         .env("DEBUGINFOD_CACHE_PATH", recording.scratch.path("cache"));
+    rperf.env("SSL_CERT_FILE", recording.scratch.path("trusted.pem")).env_remove("SSL_CERT_DIR");
     rperf.env("no_proxy", "*").env("NO_PROXY", "*").env("DEBUGINFOD_MAXSIZE", "10000000");
     // The tests that wait for the limit ask for a short one.
     rperf.env("DEBUGINFOD_TIMEOUT", if urls.contains("impatient") { "1" } else { "60" });
@@ -177,8 +178,28 @@ fn an_absent_silent_or_slow_server_is_passed_over() {
     assert_faults(&folded(&urls, &recording), INLINED, 1000);
 }
 
-fn a_host_is_found_by_name() {
+fn https_needs_a_certificate_that_the_system_trusts() {
     let recording = Recording::new("", "-g");
-    let url = Mock::honest(&recording).url.replace("127.0.0.1", "localhost");
+    let (scratch, port) = (&recording.scratch, free_port());
+    scratch
+        .copy(scratch.path("kept/app.debug"), &format!("buildid/{}/debuginfo", recording.build_id));
+    run_in(
+        scratch,
+        "for name in trusted server; do
+             openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=$name \
+                 -addext subjectAltName=DNS:localhost -addext basicConstraints=critical,CA:FALSE \
+                 -keyout $name.key -out $name.pem
+         done",
+    );
+    let line = format!("openssl s_server -WWW -accept 127.0.0.1:{port} -key server.key");
+    let server = Process::spawn(command(&line).current_dir(scratch.path(".")));
+    server.await_output(|output| output.stdout.contains("ACCEPT"));
+    let url = format!("https://localhost:{port}");
+    let refused = folded(&url, &recording);
+    assert!(
+        refused.stderr.contains("certificate") && refused.stdout.contains("app+0x"),
+        "{refused}"
+    );
+    scratch.copy(scratch.path("server.pem"), "trusted.pem");
     assert_faults(&folded(&url, &recording), INLINED, 1000);
 }
