@@ -14,7 +14,10 @@ thread_local! {
 pub fn run(bytes: &[u8]) -> bool {
     let Some(elf) = Elf::parse(bytes.to_vec().into()) else { return false };
     let code = elf.sections.iter().filter(|section| section.is_code).take(6);
-    let places = code.flat_map(|it| (0..6).map(|part| it.offset.wrapping_add(it.size / 6 * part)));
+    // In a debug file, only the address tells where the code was.
+    let code = code.map(|it| (elf.code_offset_of(it.address).unwrap_or(it.offset), it.size));
+    let places =
+        code.flat_map(|(at, size)| (0..6).map(move |part| at.wrapping_add(size / 6 * part)));
     let offsets: Vec<u64> = places.collect();
     if let Some(variables) = Variables::read(&elf) {
         elf.sections.iter().take(40).for_each(|section| _ = variables.find(&elf, section.address));
