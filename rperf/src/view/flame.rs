@@ -29,6 +29,8 @@ pub struct Block {
     pub depth: usize,
     /// The weight that is to its left.
     pub start: u64,
+    /// The weight of the nodes directly inside it that are too narrow to draw.
+    pub undrawn: u64,
 }
 
 pub struct Flame {
@@ -128,16 +130,23 @@ impl Flame {
         floor: u64,
         width: impl Fn(Node) -> u64 + 'a,
     ) -> impl Iterator<Item = Block> + 'a {
-        let mut ahead = vec![Block { node: top, depth: self.tree.ancestry(top).count(), start: 0 }];
+        let mut ahead =
+            vec![Block { node: top, depth: self.tree.ancestry(top).count(), start: 0, undrawn: 0 }];
         let mut children = Vec::new();
         std::iter::from_fn(move || {
-            let block = ahead.pop()?;
-            let is_wide = |&child: &Node| width(child) >= floor;
-            children.extend(self.tree.children(block.node).filter(is_wide));
+            let mut block = ahead.pop()?;
+            for child in self.tree.children(block.node) {
+                match width(child) {
+                    narrow if narrow < floor => {
+                        block.undrawn = block.undrawn.saturating_add(narrow)
+                    }
+                    _ => children.push(child),
+                }
+            }
             children.sort_unstable_by_key(|&child| self.label(child));
             let (first, mut start) = (ahead.len(), block.start);
             for node in children.drain(..) {
-                ahead.push(Block { node, depth: block.depth + 1, start });
+                ahead.push(Block { node, depth: block.depth + 1, start, undrawn: 0 });
                 start = start.saturating_add(width(node));
             }
             ahead[first..].reverse();

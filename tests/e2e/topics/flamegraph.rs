@@ -12,6 +12,7 @@ crate::tests! {
     folded_lines_are_weighted_by_period_and_stay_lines,
     the_form_of_call_graphs_is_obeyed_or_refused,
     the_svg_zooms_and_searches_in_a_browser [Program("chromium")],
+    a_search_allows_for_frames_that_are_too_narrow_to_draw [Program("chromium")],
     a_file_that_cannot_be_written_fails_first,
     devices_and_standard_output_are_written_in_place,
     files_are_private_and_belong_to_who_ran_sudo [Root],
@@ -81,10 +82,10 @@ fn the_form_of_call_graphs_is_obeyed_or_refused() {
     report("-g calee").assert_refusal(2, &["calee", "callee"]);
 }
 
-fn the_svg_zooms_and_searches_in_a_browser() {
-    let scratch = Scratch::new();
+/// What a user who zooms and searches finds in the flame graph of a profile.
+fn seen_in_a_browser(scratch: &Scratch, profile: &str) -> Value {
     let svg = scratch.path("flame.svg");
-    rperf(&format!("report --flamegraph {svg} {}", recording(&scratch))).success();
+    rperf(&format!("report --flamegraph {svg} {profile}")).success();
     let user = include_str!("../../fixtures/flame_graph_user.js");
     let ending = format!("<script><![CDATA[{user}]]></script></svg>");
     fs::write(&svg, fs::read_to_string(&svg).unwrap().replace("</svg>", &ending)).unwrap();
@@ -95,7 +96,22 @@ fn the_svg_zooms_and_searches_in_a_browser() {
         scratch.path("browser")
     ));
     let seen = page.stdout.split_once("<!--seen ").and_then(|(_, rest)| rest.split_once("-->"));
-    let seen: Value = serde_json::from_str(seen.unwrap_or_else(|| panic!("{page}")).0).unwrap();
+    serde_json::from_str(seen.unwrap_or_else(|| panic!("{page}")).0).unwrap()
+}
+
+fn a_search_allows_for_frames_that_are_too_narrow_to_draw() {
+    let scratch = Scratch::new();
+    let mut stacks = rperf(&format!("report --folded {}", recording(&scratch))).success().stdout;
+    stacks = stacks.replace('\n', "000\n");
+    stacks.extend((0..25_000).map(|number| format!("app;main;narrow{number};parse 1\n")));
+    fs::write(scratch.path("stacks"), stacks).unwrap();
+    let seen = seen_in_a_browser(&scratch, &scratch.path("stacks"));
+    assert_eq!(seen["matched"], "40.00% to 60.00% match");
+}
+
+fn the_svg_zooms_and_searches_in_a_browser() {
+    let scratch = Scratch::new();
+    let seen = seen_in_a_browser(&scratch, &recording(&scratch));
     let whole = json!({"main": 100, "parse": 50, "render": 45, "memcpy": 40});
     let expected = json!({
         "title": "Flame graph of cpu",

@@ -33,6 +33,7 @@ pub fn write(out: &mut dyn Write, diff: &Diff, stacks: &DiffFlame) -> io::Result
             facts: sentence(&change, Measure::of(event)),
             depth: block.depth,
             start: block.start,
+            undrawn: block.undrawn,
             weight: stacks.width(block.node),
             colour: colour(&change),
         });

@@ -37,6 +37,7 @@ pub fn write(
             facts: facts(&flame, block.node, profile, event),
             depth: block.depth,
             start: block.start,
+            undrawn: block.undrawn,
             weight: flame.tree.weight(block.node),
             colour: colour(flame.label(block.node)),
         })

@@ -91,16 +91,27 @@ function highlight() {
   const text = search.value.toLowerCase();
   let matched = 0;
   let countedUntil = 0;
+  // Frames that are too narrow to draw may match too, so the share is a range.
+  let unseen = undrawn(stack[0]);
   for (const frame of stack.slice(1)) {
     const isMatch = text !== "" && frame.name.toLowerCase().includes(text);
     frame.group.classList.toggle("match", isMatch);
     if (isMatch && frame.index >= countedUntil) {
       matched += frame.weight;
       countedUntil = frame.end;
+    } else if (frame.index >= countedUntil) {
+      unseen += undrawn(frame);
     }
   }
-  const share = (100 * matched) / Math.max(stack[0].weight, 1);
-  element("matched").textContent = text === "" ? "" : `${share.toFixed(2)}% match`;
+  const whole = Math.max(stack[0].weight, 1);
+  const [least, most] = [matched, matched + unseen].map((it) => ((100 * it) / whole).toFixed(2));
+  const share = least === most ? least : `${least}% to ${most}`;
+  element("matched").textContent = text === "" ? "" : `${share}% match`;
+}
+
+/** @param {Frame} frame */
+function undrawn(frame) {
+  return Number(frame.group.getAttribute("data-undrawn"));
 }
 
 /** @param {Event} event */

@@ -21,6 +21,8 @@ pub struct Frame<'a> {
     /// The weight that is to its left.
     pub start: u64,
     pub weight: u64,
+    /// The weight of what it calls that is too narrow to draw, and so cannot be searched.
+    pub undrawn: u64,
     pub colour: [u8; 3],
 }
 
@@ -47,7 +49,7 @@ pub fn write(
 "#
     )?;
     let scale = (100.0 - 2.0 * MARGIN) / frames.first().map_or(1, |root| root.weight.max(1)) as f64;
-    for Frame { name, facts, depth, start, weight, colour } in frames {
+    for Frame { name, facts, depth, start, weight, undrawn, colour } in frames {
         let (x, width) = (MARGIN + *start as f64 * scale, *weight as f64 * scale);
         let y = top + depth * ROW_HEIGHT;
         let name = printable(name);
@@ -57,10 +59,12 @@ pub fn write(
         // The SVG's script reads this, as it shortens names anew at each zoom.
         let bare = Some(bare(&name)).filter(|bare| *bare != name);
         let bare = bare.map_or(String::new(), |bare| format!("<desc>{}</desc>", escape(&bare)));
+        let undrawn =
+            if *undrawn > 0 { format!(" data-undrawn=\"{undrawn}\"") } else { String::new() };
         let (name, facts, fill) = (escape(&name), escape(facts), hex(*colour));
         writeln!(
             out,
-            "<g data-at=\"{depth} {start} {weight}\"><title>{name}\n{facts}</title>\
+            "<g data-at=\"{depth} {start} {weight}\"{undrawn}><title>{name}\n{facts}</title>\
              <rect x=\"{x:.3}%\" y=\"{y}\" width=\"{width:.3}%\" height=\"{}\" \
              fill=\"{fill}\"/>\
              <text x=\"{x:.3}%\" y=\"{}\" dx=\"3\">{label}</text>{bare}</g>",
