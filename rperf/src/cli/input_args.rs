@@ -1,39 +1,24 @@
-//! The flags that say which files to read, and the reading of them.
+//! The flags that say which files to read, and the finding of those files.
 
-use std::collections::HashSet;
-use std::fs::{self, File};
-use std::io::{self, IsTerminal, Read};
+use std::fs;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::thread;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use indicatif::{ProgressBar, ProgressStyle};
 
+use super::loader::{self, Input};
 use super::record::DEFAULT_FILE;
 use super::symbol_args::SymbolArgs;
-use super::warn;
 use crate::history::{self, Activity, Moment, Span, Window};
-use crate::pprof::Limits;
 use crate::profile::{Detail, Profile};
 use crate::symbols::open_regular;
-use crate::view::events;
 use crate::{pipeline, pprof};
 
-const STANDARD_INPUT: &str = "-";
+pub const STANDARD_INPUT: &str = "-";
 /// The files of a folder that are read, each also with `.gz`.
 const SUFFIXES: [&str; 6] = [".pb", ".pprof", ".prof", ".data", ".folded", ".collapsed"];
-/// The words by which a reader's warning says that it left samples out.
-const DAMAGE: [&str; 2] = ["showing the samples that are intact", "damaged samples left out"];
 /// Enough to tell the kinds of file apart.
-const MAGIC_BYTES: u64 = 8;
-/// A read that is quicker than this shows no progress bar.
-const PATIENCE: Duration = Duration::from_millis(300);
-/// Each thread holds a sum of its own, so threads only pay for many files.
-const FILES_PER_THREAD: usize = 64;
-const MAX_THREADS: usize = 8;
+pub const MAGIC_BYTES: u64 = 8;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Input")]
@@ -48,10 +33,10 @@ pub struct InputArgs {
     until: Option<Moment>,
     /// Only this event, or this kind of value of another tool's profile, such as alloc_space
     #[arg(long, value_name = "NAME")]
-    event: Option<String>,
+    pub event: Option<String>,
     /// Let a pprof file or folded stacks take any memory and time. Only for files that you trust
     #[arg(long)]
-    no_limits: bool,
+    pub no_limits: bool,
     /// A file that can only be read in part, or not at all, is then an error even in a folder.
     #[arg(skip)]
     pub needs_every_sample: bool,
@@ -75,7 +60,7 @@ pub fn describe(paths: &[PathBuf]) -> String {
     }
 }
 
-fn name(path: &Path) -> String {
+pub fn name(path: &Path) -> String {
     if path == Path::new(STANDARD_INPUT) {
         "standard input".to_owned()
     } else {
@@ -113,22 +98,7 @@ impl InputArgs {
         files
             .iter_mut()
             .for_each(|file| file.bytes = file.path.metadata().map_or(0, |it| it.len()));
-        let loader = Loader::new(self, detail, files.iter().map(|file| file.bytes).sum());
-        let cpus = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
-        let mut shares = files.chunks(files.len().div_ceil(cpus).max(FILES_PER_THREAD));
-        let sum = thread::scope(|scope| {
-            let (loader, own) = (&loader, shares.next().unwrap_or_default());
-            let others: Vec<_> =
-                shares.map(|share| scope.spawn(move || loader.add_up(share, window))).collect();
-            let mut sum = loader.add_up(own, window)?;
-            for other in others {
-                let other =
-                    other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-                other.profile.into_iter().try_for_each(|profile| sum.add(profile))?;
-                sum.activities.extend(other.activities);
-            }
-            anyhow::Ok(sum)
-        })?;
+        let sum = loader::add_up(self, &files, detail, window)?;
         let mut profile = sum.profile.with_context(|| {
             if window == Window::default() {
                 return format!("no profile in {} can be read", describe(paths));
@@ -142,39 +112,6 @@ impl InputArgs {
         })?;
         self.symbols.complete_sum(&mut profile, detail)?;
         Ok((profile, sum.activities))
-    }
-}
-
-struct Input {
-    path: PathBuf,
-    /// What the name of one of the agent's files tells.
-    span: Option<Span>,
-    is_in_folder: bool,
-    bytes: u64,
-}
-
-#[derive(Default)]
-struct Sum {
-    profile: Option<Profile>,
-    activities: Vec<Activity>,
-}
-
-impl Sum {
-    fn add(&mut self, profile: Profile) -> Result<()> {
-        let Some(sum) = &mut self.profile else {
-            self.profile = Some(profile);
-            return Ok(());
-        };
-        for new in &profile.layout.events {
-            let old = sum.layout.events.iter().find(|old| old.name == new.name).unwrap_or(new);
-            let (name, old, new) = (&new.name, old.unit(), new.unit());
-            ensure!(
-                old == new,
-                "{name} is in {old} in one file and in {new} in another; read them apart"
-            );
-        }
-        sum.merge(&profile);
-        Ok(())
     }
 }
 
@@ -221,127 +158,4 @@ fn profiles_in(folder: &Path) -> Result<Vec<PathBuf>> {
     );
     files.sort();
     Ok(files)
-}
-
-struct Loader<'a> {
-    args: &'a InputArgs,
-    detail: Detail,
-    bar: ProgressBar,
-    warned: Mutex<HashSet<String>>,
-    done_bytes: AtomicU64,
-}
-
-impl<'a> Loader<'a> {
-    fn new(args: &'a InputArgs, detail: Detail, bytes: u64) -> Self {
-        let template = if bytes > 0 {
-            "Reading {bar:30} {bytes} of {total_bytes}, {eta} left"
-        } else {
-            "Reading {spinner} {bytes}"
-        };
-        let style = ProgressStyle::with_template(template).expect("the template is valid");
-        let bar = ProgressBar::new(bytes)
-            .with_style(style)
-            .with_finish(indicatif::ProgressFinish::AndClear);
-        Self { args, detail, bar, warned: Mutex::default(), done_bytes: AtomicU64::new(0) }
-    }
-
-    fn add_up(&self, files: &[Input], window: Window) -> Result<Sum> {
-        let mut sum = Sum::default();
-        for input @ Input { path, .. } in files {
-            let done = self.done_bytes.fetch_add(input.bytes, Ordering::Relaxed);
-            match self.read(input, done).with_context(|| format!("cannot read {}", name(path))) {
-                Ok(profile) => {
-                    let span = input.span.or(Span::of(&profile));
-                    if window.overlaps(span) {
-                        // A pipe cannot be read again for a part of the timeline.
-                        let span = span.filter(|_| path.is_file());
-                        sum.activities.extend(span.map(|span| Activity::of(&profile, span)));
-                        sum.add(profile)?;
-                    }
-                }
-                // One bad file must not hide the rest of a folder.
-                Err(error) if input.is_in_folder && !self.args.needs_every_sample => {
-                    self.warn(&format!("{error:#}; left out"))
-                }
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(sum)
-    }
-
-    fn progress(&self, bytes: u64) {
-        if self.bar.elapsed() > PATIENCE {
-            self.bar.set_position(bytes);
-        }
-    }
-
-    fn warn(&self, message: &str) {
-        if self.warned.lock().is_ok_and(|mut warned| warned.insert(message.to_owned())) {
-            if self.bar.position() > 0 { self.bar.suspend(|| warn(message)) } else { warn(message) }
-        }
-    }
-
-    fn read(&self, input: &Input, done: u64) -> Result<Profile> {
-        let is_damaged = AtomicBool::new(false);
-        let mut profile =
-            self.read_samples(&input.path, done, &|warning| match self.args.needs_every_sample
-                && DAMAGE.iter().any(|it| warning.contains(it))
-            {
-                true => is_damaged.store(true, Ordering::Relaxed),
-                false => self.warn(warning),
-            })?;
-        ensure!(!is_damaged.into_inner(), "it is cut off or damaged, so its totals are too low");
-        self.args.event.iter().try_for_each(|name| events::keep_only(&mut profile, name))?;
-        // The files of the first release's agent do not say so themselves.
-        profile.layout.lacks_instructions |= input.span.is_some();
-        self.args.symbols.complete_file(&mut profile, self.detail)?;
-        Ok(profile)
-    }
-
-    fn read_samples(
-        &self,
-        path: &Path,
-        done: u64,
-        warn: &(dyn Fn(&str) + Sync),
-    ) -> Result<Profile> {
-        self.progress(done);
-        let file = if path == Path::new(STANDARD_INPUT) {
-            ensure!(!io::stdin().is_terminal(), "it is a terminal; pipe a profile in");
-            File::from(std::os::fd::AsFd::as_fd(&io::stdin()).try_clone_to_owned()?)
-        } else {
-            File::open(path)?
-        };
-        let mut start = Vec::new();
-        (&file).take(MAGIC_BYTES).read_to_end(&mut start)?;
-        ensure!(!start.is_empty(), "it is empty");
-        if pipeline::is_perf_data(&start) {
-            let progress = |bytes| self.progress(done + bytes);
-            let request = pipeline::Request {
-                detail: self.detail,
-                symfs: self.args.symbols.symfs(),
-                progress: &progress,
-                warn,
-            };
-            let mut stream = start.as_slice().chain(&file);
-            let input = if file.metadata()?.is_file() {
-                pipeline::Input::File(&file)
-            } else {
-                pipeline::Input::Stream(&mut stream)
-            };
-            return pipeline::read_perf_data(input, &request);
-        }
-        ensure!(pprof::may_read(&start), pprof::NOT_A_PROFILE);
-        let (limits, most) = match self.args.no_limits {
-            true => (Limits::Lifted, u64::MAX),
-            false => (Limits::Usual, pprof::MAX_FILE_BYTES),
-        };
-        let check = |bytes: u64| {
-            ensure!(bytes <= most, "it is over 1 GiB, the limit for a profile; {}", pprof::REMEDY);
-            Ok(())
-        };
-        check(file.metadata()?.len())?;
-        (&file).take(most).read_to_end(&mut start)?;
-        check(start.len() as u64)?;
-        pprof::read(&start, self.detail, limits, &|it| warn(&format!("{}: {it}", name(path))))
-    }
 }

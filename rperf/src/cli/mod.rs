@@ -6,6 +6,7 @@ mod diff;
 mod doctor;
 mod input_args;
 mod list;
+mod loader;
 mod output_args;
 mod parse;
 mod record;

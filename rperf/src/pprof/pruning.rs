@@ -54,9 +54,13 @@ impl Pruning {
         verdicts.collect::<Result<_>>().map(Self)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// `stack` is innermost first. Dropped functions at its root stay, or nothing would be left.
     pub fn apply(&self, stack: &mut Vec<Id<Location>>, profile: &Profile) {
-        if self.0.is_empty() {
+        if self.is_empty() {
             return;
         }
         let is_dropped = |&location: &Id<Location>| {

@@ -233,7 +233,7 @@ impl<'a> SampleReader<'a> {
     fn stack(&mut self, ids: &[u64]) -> Result<(Id<Location>, Callers)> {
         let Self { profile, stack, detail, .. } = self;
         stack.clear();
-        let mut passed = 0;
+        let (mut passed, is_flat) = (0, !detail.stacks && self.pruning.is_empty());
         for id in ids {
             let inlined =
                 self.locations.get(id).map_or(std::slice::from_ref(&self.unknown), |it| it);
@@ -243,7 +243,7 @@ impl<'a> SampleReader<'a> {
             stack.extend(
                 shown.iter().filter(|&&it| detail.inlined || !profile.function_at(it).is_inlined),
             );
-            if stack.len() > MAX_DEPTH {
+            if stack.len() > if is_flat { 0 } else { MAX_DEPTH } {
                 break;
             }
         }
