@@ -153,8 +153,9 @@ fn openssl_is_whole() {
             let line = format!("env {mask} openssl speed -seconds 1 -bytes 4096 {work}");
             let stacks = Stacks::of(&clock_flags(), &line);
             stacks.assert_whole();
-            stacks
-                .assert_right("EVP_", |stack| has_in_order(stack, &["__libc_start_main", "EVP_"]));
+            // The rest is the loader's work, and the kernel's at the start and the end.
+            let from_main = stacks.period(|stack| has_in_order(stack, &["__libc_start_main"]));
+            assert!(from_main * 10 >= stacks.period(|_| true) * 9, "{}", stacks.0);
         }
     }
 }
@@ -166,9 +167,10 @@ fn assert_go_is_whole(go: &str) {
     let app = scratch.path("app");
     for flags in ["", "-ldflags=-s", "-buildmode=pie -ldflags=-s"] {
         for cgo in ["", &cgo] {
-            Process::run(&format!(
-                "env CC=gcc CGO_ENABLED=1 {go} build {flags} -o {app} {plain} {cgo}"
-            ));
+            // A first build compiles Go's library too, and can outlast the limit of `Process`.
+            let mut build = command(&format!("{go} build {flags} -o {app} {plain} {cgo}"));
+            let built = build.envs([("CC", "gcc"), ("CGO_ENABLED", "1")]).output().unwrap();
+            assert!(built.status.success(), "{built:?}");
             let stacks = Stacks::of(&clock_flags(), &app);
             stacks.assert_whole();
             let assert_joined = |frames: &[&str]| {
@@ -214,7 +216,7 @@ fn go_1_26_is_whole() {
 /// V8's builtins are part of the program's file, and have frame pointers but no unwind data.
 fn node_is_whole() {
     let scratch = Scratch::new();
-    let script = "while (process.cpuUsage().user < 1e6)
+    let script = "while (process.cpuUsage().user < 3e6)
         JSON.parse(JSON.stringify([...Array(2000).keys()].map(a => ({ a })))).sort((x, y) => y.a - x.a)";
     let line = format!("node {}", scratch.source("builtins.js", script));
     Stacks::of(&clock_flags(), &line).assert_whole();
