@@ -20,6 +20,8 @@ const MAX_THREAD_STACK_BYTES: u64 = 2 << 20;
 /// A stack whose top is not known is copied so far, or up to so many absent pages in a row.
 const BLIND_BYTES: u64 = 96 << 10;
 const BLIND_ABSENT_PAGES: u64 = 18;
+/// An absent page takes time though no room, so it counts as so many words against the allowance.
+const ABSENT_PAGE_WORDS: u32 = 8;
 /// A goroutine does not save its stack pointer to call the vDSO, so this much is always copied.
 const GOROUTINE_TOP_BYTES: u64 = 8 << 10;
 
@@ -143,6 +145,7 @@ fn copy_piece(log: &mut Log, scratch: &mut Scratch) -> bool {
         piece.first_chunk_mut().and_then(|chunk| copy_to_page_end(chunk, address, end - address))
     else {
         copy.absent_pages += 1;
+        log.head.copied_words += ABSENT_PAGE_WORDS;
         return true;
     };
     let last = opaque(bytes as usize / 8 - 1) % CHUNK_WORDS;

@@ -44,6 +44,13 @@ fn a_call_that_never_returns_does_not_lead_into_the_next_function() {
 }
 
 #[test]
+fn padding_after_a_call_does_not_lead_into_a_function_that_never_returns() {
+    let (padding, spin) = (&[0x90], &[0xeb, 0xfe]);
+    let found = rules(Arch::X86_64, &[GROW, CALL, padding, GROW, spin], true);
+    assert_eq!(found, [from_sp(8), from_sp(32), None, None, None]);
+}
+
+#[test]
 fn a_case_of_a_jump_table_has_the_frame_of_the_jump() {
     let (to_case, jump) = (&[0x74, 7], &[0xff, 0xe0]);
     let code = [GROW, to_case, jump, SHRINK, RETURN, SHRINK, RETURN];
