@@ -20,6 +20,11 @@ const MAX_THREAD_STACK_BYTES: u64 = 2 << 20;
 /// A stack whose top is not known is copied so far, or up to so many absent pages in a row.
 const BLIND_BYTES: u64 = 96 << 10;
 const BLIND_ABSENT_PAGES: u64 = 18;
+/// A stack that would fill most of the log usually has one huge frame, as rustc's has. If more than
+/// `MAX_REST_BYTES` are left once the inner part has been copied, only the outer part is added.
+const INNER_BYTES: u64 = 40 << 10;
+const MAX_REST_BYTES: u64 = 256 << 10;
+const OUTER_BYTES: u64 = 72 << 10;
 /// An absent page takes time though no room, so it counts as so many words against the allowance.
 const ABSENT_PAGE_WORDS: u32 = 8;
 /// A goroutine does not save its stack pointer to call the vDSO, so this much is always copied.
@@ -47,7 +52,7 @@ pub fn send(sample: &Sample, log: &mut Log, scratch: &mut Scratch, task: Task) -
     choose_goroutine(scratch);
     (scratch.copy.words, scratch.copy.range, scratch.copy.absent_pages) =
         (REGISTER_WORDS as u64, 0, 0);
-    (scratch.registers.pieces, scratch.registers.is_copy_short) = (0, 1);
+    (scratch.registers.pieces, scratch.registers.is_copy_short) = (0, 0);
     repeat(MAX_PAGES + 2 * RANGES, |_| copy_piece(log, scratch));
 
     let trailer = log.draft_trailer(scratch.depth as usize, 0)?;
@@ -128,7 +133,6 @@ fn choose_goroutine(scratch: &mut Scratch) -> Option<()> {
 fn copy_piece(log: &mut Log, scratch: &mut Scratch) -> bool {
     let copy = &mut scratch.copy;
     if copy.range >= RANGES as u64 {
-        scratch.registers.is_copy_short = 0;
         return false;
     }
     let range = &mut copy.ranges[opaque(copy.range as usize) % 8];
@@ -137,8 +141,13 @@ fn copy_piece(log: &mut Log, scratch: &mut Scratch) -> bool {
         (copy.range, copy.absent_pages) = (copy.range + 1, 0);
         return true;
     }
+    if copy.words >= INNER_BYTES / 8 && end - address > MAX_REST_BYTES {
+        (range[0], scratch.registers.is_copy_short) = (end - OUTER_BYTES, 1);
+        return true;
+    }
     range[0] = (address | (CHUNK_BYTES - 1)).saturating_add(1);
     let Some(piece) = log.draft_trailer(scratch.depth as usize, copy.words as usize) else {
+        scratch.registers.is_copy_short = 1;
         return false;
     };
     let Some(bytes) =

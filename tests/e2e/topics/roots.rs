@@ -43,6 +43,7 @@ fn frames_of_every_size_lead_to_the_root() {
     let scratch = Scratch::new();
     let app = build(&scratch, "cc", "");
     assert_under(&format!("{app} realigned"), &["main", "faults", "realigned", "touch"]);
+    assert_under(&format!("{app} filled"), &["in_thread", "faults", "filled_frame", "touch"]);
     assert_under(&format!("{app} huge"), &["main", "faults", "huge_frame", "touch"]);
     assert_under(&format!("{app} large"), &["main", "faults", "large_frame", "touch"]);
     assert_under(
