@@ -10,9 +10,7 @@ pub fn run(bytes: &[u8]) -> bool {
     // The count may be wrong too.
     log.head.used_words = u32::MAX;
     let words = |record| match record {
-        Record::Context { identity, presence, .. } => {
-            (size_of_val(identity) + size_of_val(presence)) / 8
-        }
+        Record::Context { identity, info, .. } => (size_of_val(identity) + size_of_val(info)) / 8,
         Record::Stack { stack, .. } => {
             stack.addresses.len() + stack.unfinished.map_or(0, |(_, copy)| copy.len())
         }

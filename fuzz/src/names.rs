@@ -1,7 +1,7 @@
 //! Demangling, and the shortening of names.
 
-use rperf::output::names::{caption, fit, printable};
 use rperf::profile::Name;
+use rperf::view::names::{caption, fit, printable};
 
 use crate::outputs::assert_inert;
 

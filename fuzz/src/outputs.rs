@@ -1,9 +1,9 @@
 //! What must hold for any profile that a file gives.
 
-use rperf::output::names::is_active;
 use rperf::output::{flame_graph, folded, json, text};
 use rperf::pprof;
 use rperf::profile::{Count, Detail, Profile, Unit};
+use rperf::view::names::is_active;
 use rperf::view::{Options, branch_keys, keys, load_keys};
 
 pub fn assert_inert(text: &str) {

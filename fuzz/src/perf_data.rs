@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use perf_event_open_sys::bindings as abi;
-use rperf::perfdata::{self, Input, Request};
+use rperf::pipeline::{self, Input, Request};
 use rperf::profile::{Detail, Precision, Profile};
 
 use self::writer::{KERNEL_START, USER, Writer, pair, string, text, words};
@@ -19,8 +19,9 @@ pub fn read(bytes: &[u8]) -> Option<Profile> {
     // Names would make it read this machine's kernel for each input.
     let mut detail = Detail { precision: Precision::File, ..Detail::EVERYTHING };
     detail.extras.data_addresses = true;
-    let request = Request { detail, symfs: None, progress: &|_| (), warn: &|_| () };
-    perfdata::read(Input::File(&file), &request).ok()
+    let request =
+        Request { detail, symfs: None, debuginfod: None, progress: &|_| (), warn: &|_| () };
+    pipeline::read_perf_data(Input::File(&file), &request).ok()
 }
 
 pub fn run(bytes: &[u8]) -> bool {

@@ -42,8 +42,12 @@ pub struct Config {
     pub cpus_are_dense: u64,
     /// Count only this user's samples, unless it is [`ANY_UID`].
     pub uid: u64,
-    /// Nonzero to fill in [`Identity::root_event`](crate::context::Identity::root_event).
-    pub tell_roots_apart: u64,
+    /// Nonzero to count only the [`Members`](crate::members::Members).
+    pub only_members: u64,
+    /// Of those, only tasks whose `self_exec_id` is at least this. A command begins with its exec.
+    pub first_exec_id: u64,
+    /// Nonzero to leave out the idle task, which `exclude_idle` does not always do.
+    pub skips_idle: u64,
     /// Nonzero to fill in [`Identity::cgroup`](crate::context::Identity::cgroup).
     pub tell_cgroups_apart: u64,
     /// An [`unwind::Method`](crate::unwind::Method).
@@ -76,6 +80,7 @@ pub struct KernelOffsets {
     pub task_thread_pid: u64,
     pub task_flags: u64,
     pub task_mm: u64,
+    pub task_cgroups: u64,
     pub mm_start_code: u64,
     pub mm_start_stack: u64,
     pub mm_exe_file: u64,
@@ -86,9 +91,6 @@ pub struct KernelOffsets {
     pub super_block_device: u64,
     pub pid_level: u64,
     pub pid_numbers: u64,
-    pub context_event: u64,
-    pub event_parent: u64,
-    pub event_id: u64,
     pub context_data: u64,
     pub data_flags: u64,
     pub data_source: u64,

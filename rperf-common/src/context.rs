@@ -16,14 +16,12 @@ pub struct Identity {
     pub comm: [u64; 2],
     /// The cgroup v2 id, or 0.
     pub cgroup: u64,
-    /// The id of the event that was opened, of which the sampled one may be an inherited copy.
-    pub root_event: u64,
 }
 
 /// What is known about a context besides its identity.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
-pub struct Presence {
+pub struct ContextInfo {
     /// Times of the first and last sample, in nanoseconds of `CLOCK_MONOTONIC`. More may have come
     /// in the same tick as `last`.
     pub first: u64,
@@ -43,4 +41,4 @@ pub struct TaskIds {
 }
 
 pub const IDENTITY_WORDS: usize = size_of::<Identity>() / 8;
-pub const PRESENCE_WORDS: usize = size_of::<Presence>() / 8;
+pub const INFO_WORDS: usize = size_of::<ContextInfo>() / 8;

@@ -33,11 +33,11 @@ pub struct CpuState {
     pub side_band_address: SharedWord,
     /// How far user space has read that ring.
     pub side_band_read: SharedWord,
-    /// News of processes does not wake user space before this time.
+    /// Side-band records that wait do not wake user space before this time.
     pub quiet_until: SharedWord,
     /// How many words of stack may be copied into one half for unfinished walks.
     pub copy_allowance: SharedWord,
-    /// Nor does a program file that may be new, before this one.
+    /// A program file that may be new does not wake it before this one.
     pub urgent_from: SharedWord,
     pub images: Recent<64>,
     pub program_files: Recent<256>,

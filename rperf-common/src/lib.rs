@@ -12,6 +12,7 @@ pub mod context;
 pub mod cpu_state;
 pub mod fold_log;
 pub mod load;
+pub mod members;
 pub mod shared_word;
 pub mod unwind;
 pub mod verifier;

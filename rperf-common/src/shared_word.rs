@@ -17,6 +17,19 @@ impl SharedWord {
         self.0.store(value, core::sync::atomic::Ordering::Release);
     }
 
+    pub fn or(&self, bits: u64) {
+        self.0.fetch_or(bits, core::sync::atomic::Ordering::SeqCst);
+    }
+
+    pub fn and(&self, bits: u64) {
+        self.0.fetch_and(bits, core::sync::atomic::Ordering::SeqCst);
+    }
+
+    /// Leaves 0 behind.
+    pub fn take(&self) -> u64 {
+        self.0.swap(0, core::sync::atomic::Ordering::SeqCst)
+    }
+
     /// A store that is also a full barrier.
     #[inline]
     pub fn publish(&self, value: u64) {
@@ -38,6 +51,32 @@ impl SharedWord {
         unsafe {
             core::arch::asm!("", options(nostack));
             self.0.as_ptr().write_volatile(value);
+        }
+    }
+
+    #[inline(always)]
+    pub fn or(&self, bits: u64) {
+        // SAFETY: an atomic operation on an atomic that `self` keeps alive.
+        unsafe {
+            core::arch::asm!(
+                "lock *(u64 *)({address} + 0) |= {bits}",
+                address = in(reg) self.0.as_ptr(),
+                bits = in(reg) bits,
+                options(nostack),
+            );
+        }
+    }
+
+    #[inline(always)]
+    pub fn and(&self, bits: u64) {
+        // SAFETY: an atomic operation on an atomic that `self` keeps alive.
+        unsafe {
+            core::arch::asm!(
+                "lock *(u64 *)({address} + 0) &= {bits}",
+                address = in(reg) self.0.as_ptr(),
+                bits = in(reg) bits,
+                options(nostack),
+            );
         }
     }
 

@@ -22,7 +22,7 @@ pub fn opaque(value: usize) -> usize {
 /// The verifier checks `body` once, where it would follow every turn of a plain loop. So `body`
 /// must keep what changes in map memory, and check each index that it uses.
 #[inline(always)]
-pub fn repeat<F: FnMut(usize) -> bool>(times: usize, mut body: F) {
+pub fn bpf_loop<F: FnMut(usize) -> bool>(times: usize, mut body: F) {
     #[cfg(target_arch = "bpf")]
     {
         extern "C" fn turn<F: FnMut(usize) -> bool>(index: u64, body: &mut F) -> u64 {

@@ -52,9 +52,9 @@ fn drain(log: &mut Log, totals: &mut Totals) {
     let mut threads = HashMap::new();
     for record in log.records() {
         match record {
-            Record::Context { at, identity, presence } => {
+            Record::Context { at, identity, info } => {
                 let thread = identity.global_tid;
-                assert_eq!((presence.task.pid, presence.task.tid), (thread + 1, thread + 2));
+                assert_eq!((info.task.pid, info.task.tid), (thread + 1, thread + 2));
                 threads.insert(at.0, thread);
             }
             Record::Stack { .. } => unreachable!("no stacks were written"),
@@ -114,8 +114,8 @@ proptest! {
             model.entry(sample.thread).or_insert((now, now)).1 = now;
         }
         for record in log.records() {
-            if let Record::Context { identity, presence, .. } = record {
-                spans.entry(identity.global_tid).or_insert((presence.first, 0)).1 = presence.last;
+            if let Record::Context { identity, info, .. } = record {
+                spans.entry(identity.global_tid).or_insert((info.first, 0)).1 = info.last;
             }
         }
         prop_assert_eq!(spans, model);

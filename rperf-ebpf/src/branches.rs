@@ -1,4 +1,4 @@
-//! The sampler that counts branch stacks, and its twin for machines that have none.
+//! The sampler that counts branch stacks, and a test of it for machines that have none.
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::generated::{bpf_probe_read_user, bpf_read_branch_records};
@@ -11,7 +11,7 @@ use rperf_common::verifier::opaque;
 
 use crate::maps::SCRATCH;
 use crate::registers;
-use crate::sampler::{rehearse, sample};
+use crate::sampler::{sample, test_run};
 
 type Entries = [Entry; MAX_ENTRIES];
 
@@ -32,8 +32,8 @@ fn rperf_branches(context: PerfEventContext) -> u32 {
 
 /// Counts the entries at a user address, of which the second argument gives the number.
 #[raw_tracepoint]
-fn rperf_branches_twin(context: RawTracePointContext) -> u32 {
-    rehearse(|thread, log| {
+fn rperf_branches_test(context: RawTracePointContext) -> u32 {
+    test_run(|thread, log| {
         let (entries, address) = (scratch(0)?, context.arg::<u64>(0));
         let count = opaque(context.arg::<u64>(1) as usize - 1) % MAX_ENTRIES + 1;
         let size = (count * size_of::<Entry>()) as u32;

@@ -16,6 +16,7 @@ mod branches;
 mod kernel;
 mod loads;
 mod maps;
+mod members;
 mod queries;
 mod registers;
 mod sampler;

@@ -1,4 +1,4 @@
-//! The sampler that counts memory accesses, and its twin for machines that sample none.
+//! The sampler that counts memory accesses, and a test of it for machines that sample none.
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{perf_event, raw_tracepoint};
@@ -8,7 +8,7 @@ use rperf_common::load::Load;
 
 use crate::kernel::read_field;
 use crate::registers;
-use crate::sampler::{rehearse, sample};
+use crate::sampler::{sample, test_run};
 
 /// Bits of `perf_sample_data.sample_flags`. A field whose bit is clear holds an old value.
 const HAS_ADDRESS: u64 = 1 << 3;
@@ -33,14 +33,14 @@ fn rperf_loads(context: PerfEventContext) -> u32 {
 
 /// Counts the access whose fields are the arguments.
 #[raw_tracepoint]
-fn rperf_loads_twin(context: RawTracePointContext) -> u32 {
+fn rperf_loads_test(context: RawTracePointContext) -> u32 {
     let load = Load {
         code_address: context.arg(0),
         source: context.arg(1),
         weights: context.arg(2),
         data_address: context.arg(3),
     };
-    rehearse(|thread, log| fold(log, thread, load, 1))
+    test_run(|thread, log| fold(log, thread, load, 1))
 }
 
 #[inline(always)]

@@ -21,9 +21,16 @@ pub static DOORBELL: RingBuf = RingBuf::with_byte_size(4096, 0);
 #[map]
 pub static SCRATCH: Array<u64> = Array::with_max_entries(1, 0);
 
+/// The `Members`.
+#[map]
+pub static MEMBERS: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
 /// The `RuleCache`.
 #[map]
 pub static RULES: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
+/// The answers of the two queries, which different threads ask.
 #[map]
-pub static ANSWER: Array<[u8; ANSWER_BYTES]> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+pub static WORD: Array<[u8; ANSWER_BYTES]> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+#[map]
+pub static NAME: Array<[u8; ANSWER_BYTES]> = Array::with_max_entries(1, BPF_F_MMAPABLE);

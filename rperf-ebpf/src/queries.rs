@@ -6,12 +6,12 @@ use aya_ebpf::programs::RawTracePointContext;
 use rperf_common::config::ANSWER_BYTES;
 
 use crate::kernel::read_word;
-use crate::maps::ANSWER;
+use crate::maps::{NAME, WORD};
 
 /// Answers with the word at a kernel address; for address 0, with the calling task's address.
 #[raw_tracepoint]
 fn rperf_peek(context: RawTracePointContext) -> u32 {
-    let Some(answer) = ANSWER.get_ptr_mut(0) else { return 1 };
+    let Some(answer) = WORD.get_ptr_mut(0) else { return 1 };
     let word = match context.arg(0) {
         // SAFETY: the helper takes nothing.
         0 => unsafe { bpf_get_current_task() },
@@ -28,7 +28,7 @@ static SYMBOL_FORMAT: [u8; 4] = *b"%pS\0";
 /// Answers with `name+0xoffset/0xsize [module]` for a kernel address.
 #[raw_tracepoint]
 fn rperf_name(context: RawTracePointContext) -> u32 {
-    let Some(answer) = ANSWER.get_ptr_mut(0) else { return 1 };
+    let Some(answer) = NAME.get_ptr_mut(0) else { return 1 };
     let mut address: u64 = context.arg(0);
     let format = SYMBOL_FORMAT.as_ptr().cast();
     // SAFETY: the sizes are those of the buffers.

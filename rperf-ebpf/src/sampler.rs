@@ -11,11 +11,13 @@ use rperf_common::config::{ANY_UID, Arch, MAX_EVENTS};
 use rperf_common::context::Identity;
 use rperf_common::cpu_state::CpuState;
 use rperf_common::fold_log::{
-    ContextRef, HEAD_WORDS, Kind, Log, NEW_PROCESS, NEW_PROGRAM, WOKEN_FOR_NEWS, WOKEN_FOR_SPACE,
+    ContextRef, HEAD_WORDS, Kind, Log, NEW_PROCESS, NEW_PROGRAM, WOKEN_FOR_PROCESSES,
+    WOKEN_FOR_SPACE,
 };
 
-use crate::kernel::{read_field, read_word};
+use crate::kernel::read_word;
 use crate::maps::{DOORBELL, REGIONS, SLOTS};
+use crate::members::is_member;
 use crate::registers;
 use crate::task::Task;
 
@@ -66,7 +68,7 @@ pub fn sample(
     // The caches are cold. Entering waits for earlier loads, so the
     // task's fields are asked for first, where their misses overlap.
     let task = Task::current();
-    let mut identity = task.identity(root_event(context));
+    let mut identity = task.identity();
     let side_band_position = read_word(state.side_band_address.get());
     identity.side_band_position = side_band_position as u32;
     let has_unread_side_band = side_band_position != state.side_band_read.get();
@@ -82,17 +84,17 @@ pub fn sample(
     0
 }
 
-/// Like [`sample`], for a twin: a program that user space runs, with made-up samples of its own.
+/// Like [`sample`], for a program that user space runs with `BPF_PROG_TEST_RUN`, on made-up samples.
 #[inline(always)]
-pub fn rehearse(fold: impl FnOnce(ContextRef, &mut Log) -> Option<()>) -> u32 {
+pub fn test_run(fold: impl FnOnce(ContextRef, &mut Log) -> Option<()>) -> u32 {
     let (now, task) = (clock(), Task::current());
     let Some(region) = REGIONS.get_ptr_mut(0) else { return 0 };
     // SAFETY: a region starts with a `CpuState`, which is all atomics.
     let state = unsafe { &*region.cast::<CpuState>() };
-    // SAFETY: a twin has maps of its own, and one thread runs it.
+    // SAFETY: such a program has maps of its own, and one thread runs it.
     let mut log = unsafe { enter(region, state) };
     log.head.tallies[0].runs += 1;
-    let thread = log.enter(&task.identity(0), now, || now, || task.ids());
+    let thread = log.enter(&task.identity(), now, || now, || task.ids());
     if thread.and_then(|thread| fold(thread, &mut log)).is_none() {
         log.head.tallies[0].lost += 1;
     }
@@ -131,36 +133,41 @@ fn count(
     let Sample { context, state, period, has_unread_side_band, .. } = sample;
     log.head.tallies[event].runs += 1;
     log.head.tallies[event].period += period;
-    if config!(uid) != ANY_UID && u64::from(context.uid()) != config!(uid) {
+    if (config!(only_members) != 0 && !is_member(task))
+        || (config!(uid) != ANY_UID && u64::from(context.uid()) != config!(uid))
+        || (config!(skips_idle) != 0 && identity.global_tid == 0)
+    {
         log.head.tallies[event].filtered += 1;
+        log.head.tallies[event].filtered_period += period;
         return;
     }
 
     if state.runs().is_multiple_of(TIMED_RUNS) {
         log.head.timed_since = clock();
     }
-    let mut news = if has_unread_side_band { NEW_PROCESS } else { 0 };
+    let mut changes = if has_unread_side_band { NEW_PROCESS } else { 0 };
     let thread = log.enter(identity, tick, clock, || {
         let ids = task.ids();
         if state.images.insert(ids.image) {
-            news |= NEW_PROCESS;
+            changes |= NEW_PROCESS;
         }
         if task.has_user_code() && state.program_files.insert(task.program_file()) {
-            news |= NEW_PROGRAM;
+            changes |= NEW_PROGRAM;
         }
         ids
     });
     if thread.and_then(|thread| fold(&Sample { thread, ..sample }, log)).is_none() {
         log.head.tallies[event].lost += 1;
+        log.head.tallies[event].lost_period += period;
     }
 
-    log.head.has_news |= news;
+    log.head.process_changes |= changes;
     if log.is_half_full() {
         wake(log, WOKEN_FOR_SPACE);
-    } else if log.head.has_news != 0 && log.head.woken_for & WOKEN_FOR_NEWS == 0 {
-        let is_urgent = log.head.has_news & NEW_PROGRAM != 0;
+    } else if log.head.process_changes != 0 && log.head.woken_for & WOKEN_FOR_PROCESSES == 0 {
+        let is_urgent = log.head.process_changes & NEW_PROGRAM != 0;
         if clock() >= if is_urgent { state.urgent_from.get() } else { state.quiet_until.get() } {
-            wake(log, WOKEN_FOR_NEWS);
+            wake(log, WOKEN_FOR_PROCESSES);
         }
     }
     if log.head.timed_since != 0 {
@@ -171,21 +178,14 @@ fn count(
 /// Rings once for each reason and half. If another CPU holds the ring, the next sample tries again.
 #[inline(always)]
 pub fn wake(log: &mut Log, reason: u32) {
-    if log.head.woken_for & reason == 0
-        && DOORBELL.output::<u64>(0, BPF_RB_FORCE_WAKEUP.into()).is_ok()
-    {
+    if log.head.woken_for & reason == 0 && ring_doorbell() {
         log.head.woken_for |= reason;
     }
 }
 
 #[inline(always)]
-fn root_event(context: &PerfEventContext) -> u64 {
-    if config!(tell_roots_apart) == 0 {
-        return 0;
-    }
-    let event = read_field(context.as_ptr() as u64, config!(offsets.context_event));
-    let parent = read_field(event, config!(offsets.event_parent));
-    read_field(if parent == 0 { event } else { parent }, config!(offsets.event_id))
+pub fn ring_doorbell() -> bool {
+    DOORBELL.output::<u64>(0, BPF_RB_FORCE_WAKEUP.into()).is_ok()
 }
 
 #[inline(always)]

@@ -12,7 +12,7 @@ use rperf_common::config::Arch;
 use rperf_common::fold_log::{Log, MAX_FRAMES, StackDraft};
 use rperf_common::unwind::cache::{GeneratedRule, RuleCache};
 use rperf_common::unwind::{Cut, Method, Register, Rule, RuleKind, Scratch, Step, Target};
-use rperf_common::verifier::{opaque, repeat};
+use rperf_common::verifier::{bpf_loop, opaque};
 
 use self::user_memory::{UserMemory, read_word};
 use crate::maps::{RULES, SCRATCH};
@@ -69,10 +69,8 @@ fn count(sample: &Sample, log: &mut Log) -> Option<()> {
                 .get_ptr(0)
                 .filter(|_| uses(Method::Rules))
                 .map(|cache| unsafe { &*cache.cast::<RuleCache>() });
-            // Code may have been replaced while this CPU has records that user space has not read.
-            let table = cache
-                .filter(|_| !sample.has_unread_side_band)
-                .and_then(|cache| cache.process(ids.pid, ids.image));
+            // The table may be out of date. User space knows, and cuts the stack at replaced code.
+            let table = cache.and_then(|cache| cache.process(ids.pid, ids.image));
             match table {
                 None if uses(Method::Rules) => {
                     push(scratch, draft, scratch.registers.pc);
@@ -134,7 +132,7 @@ fn target() -> Target {
 #[inline(always)]
 fn walk(scratch: &mut Scratch, draft: &mut StackDraft) {
     (scratch.window.bytes, scratch.ending) = (0, Cut::TooDeep.mark());
-    repeat((MAX_FRAMES - 1).saturating_sub(scratch.depth as usize), move |_| {
+    bpf_loop((MAX_FRAMES - 1).saturating_sub(scratch.depth as usize), move |_| {
         let address = scratch.registers.pc;
         push(scratch, draft, address);
         let mut rule = Some(target().chain_rule());

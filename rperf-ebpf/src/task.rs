@@ -37,7 +37,7 @@ impl Task {
 
     /// All but the position of the side-band ring.
     #[inline(always)]
-    pub fn identity(self, root_event: u64) -> Identity {
+    pub fn identity(self) -> Identity {
         let comm = config!(offsets.task_comm);
         Identity {
             global_tid: self.field(config!(offsets.task_pid)),
@@ -51,7 +51,6 @@ impl Task {
             } else {
                 0
             },
-            root_event,
         }
     }
 
@@ -98,28 +97,50 @@ impl Task {
         move |offset| registers.field(offset)
     }
 
+    /// Rises with each exec.
+    #[inline(always)]
+    pub fn exec_id(self) -> u64 {
+        self.field(config!(offsets.task_exec_id))
+    }
+
+    /// The id of its process in rperf's pid namespace, or 0 if it is outside.
+    #[inline(always)]
+    pub fn pid(self) -> u32 {
+        match config!(pid_level) {
+            0 => self.field(config!(offsets.task_tgid)),
+            _ => nested_id(self.leader().0 as u64),
+        }
+    }
+
     #[inline(always)]
     pub fn ids(self) -> TaskIds {
         let started: u64 = self.leader().field(config!(offsets.task_start_time));
-        let execs: u64 = self.field(config!(offsets.task_exec_id));
-        let (pid, tid) = if config!(pid_level) == 0 {
-            (self.field(config!(offsets.task_tgid)), self.field(config!(offsets.task_pid)))
-        } else {
-            (self.leader().nested_id(), self.nested_id())
+        let tid = match config!(pid_level) {
+            0 => self.field(config!(offsets.task_pid)),
+            _ => nested_id(self.0 as u64),
         };
-        TaskIds { image: started ^ execs << 48, pid, tid }
+        TaskIds { image: started ^ self.exec_id() << 48, pid: self.pid(), tid }
     }
+}
 
-    /// `bpf_get_ns_current_pid_tgid` would fail for tasks in namespaces below rperf's.
-    #[inline(always)]
-    fn nested_id(self) -> u32 {
-        // Each level has a `struct upid`: the number, then the namespace.
-        const UPID_BYTES: u64 = 16;
-        let pid = read_field(self.0 as u64, config!(offsets.task_thread_pid));
-        let level = config!(pid_level);
-        let upid = pid + config!(offsets.pid_numbers) + level * UPID_BYTES;
-        let is_visible = read_field(pid, config!(offsets.pid_level)) as u32 >= level as u32
-            && read_word(upid + 8) == config!(pid_namespace);
-        if is_visible { read_word(upid) as u32 } else { 0 }
+/// [`Task::pid`] for the address of any task, which the verifier knows only as a number.
+#[inline(always)]
+pub fn pid_of(task: u64) -> u32 {
+    match config!(pid_level) {
+        0 => read_field(task, config!(offsets.task_tgid)) as u32,
+        _ => nested_id(read_field(task, config!(offsets.task_group_leader))),
     }
+}
+
+/// `bpf_get_ns_current_pid_tgid` would fail for tasks in namespaces below rperf's.
+#[inline(always)]
+fn nested_id(task: u64) -> u32 {
+    // Each level has a `struct upid`: the number, then the namespace.
+    const UPID_BYTES: u64 = 16;
+    let pid = read_field(task, config!(offsets.task_thread_pid));
+    let level = config!(pid_level);
+    let upid = pid + config!(offsets.pid_numbers) + level * UPID_BYTES;
+    let is_visible = read_field(pid, config!(offsets.pid_level)) as u32 >= level as u32
+        && read_word(upid + 8) == config!(pid_namespace);
+    if is_visible { read_word(upid) as u32 } else { 0 }
 }

@@ -6,8 +6,8 @@ mod raw;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rperf::collect::Twin;
 use rperf::profile::Detail;
+use rperf::sources::bpf::TestRun;
 
 const INTERVAL: Duration = Duration::from_micros(250);
 const SAMPLES: u32 = 12_000;
@@ -19,14 +19,14 @@ fn main() -> Result<()> {
     let file = std::fs::read(std::env::args_os().nth(1).context("name a recording")?)?;
     let entries: Vec<_> = raw::samples(&file).iter().flat_map(raw::entries).collect();
     let mut stacks = entries.chunks_exact(STACK_ENTRIES).cycle();
-    let mut twin = Twin::load(Detail::EVERYTHING.extras)?;
+    let mut program = TestRun::load(Detail::EVERYTHING.extras)?;
     let (start, mut late, mut nanoseconds, mut lost) = (Instant::now(), 0, 0, 0);
     for sample in 1..=SAMPLES {
         while start.elapsed() < INTERVAL * sample {}
-        twin.sample_branches(stacks.next().context("it has no branch stacks")?)?;
-        late += u32::from(twin.is_half_full());
+        program.sample_branches(stacks.next().context("it has no branch stacks")?)?;
+        late += u32::from(program.is_half_full());
         if late > LATE_SAMPLES || sample == SAMPLES {
-            twin.drain(|log| {
+            program.drain(|log| {
                 nanoseconds += log.head.run_nanoseconds;
                 lost += log.head.tallies[0].lost;
             });

@@ -1,23 +1,25 @@
-//! The rperf profiler. This library serves the `rperf` command and has no stable interface.
+//! The rperf profiler. This library serves the `rperf` command and has no stable interface. A module
+//! is public only if a test, a fuzzer or the benchmark needs it, so that dead code shows.
 
-pub mod agent;
-pub mod annotate;
+mod agent;
+mod annotate;
 pub mod binaries;
 pub mod cli;
-pub mod collect;
-pub mod error;
-pub mod history;
+mod error;
+mod history;
+mod ingest;
 pub mod machine;
-pub mod normalise;
 pub mod output;
-pub mod perfdata;
+pub mod perf;
 pub mod pipeline;
 pub mod pprof;
 pub mod profile;
-pub mod stat;
-pub mod symbolize;
+pub mod sources;
+mod stat;
+mod symbolize;
 pub mod symbols;
-pub mod sys;
-pub mod tui;
+mod sys;
+mod target;
+mod tui;
 pub mod unwind;
 pub mod view;

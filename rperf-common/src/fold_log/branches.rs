@@ -2,7 +2,7 @@
 
 use super::{ContextRef, Kind, Log, MAX_RECORD_WORDS, ONE_SAMPLE};
 use crate::branch::{COUNTERS, Entry, MAX_ENTRIES, classify};
-use crate::verifier::{opaque, repeat};
+use crate::verifier::{bpf_loop, opaque};
 
 const PAIR_WORDS: usize = 4;
 /// With the kernel's mitigations, a turn of the loop costs about as much as an entry.
@@ -28,7 +28,7 @@ impl Log<'_> {
         let needed = self.head.used_words as usize + PAIR_WORDS * count + MAX_RECORD_WORDS;
         let has_room = needed <= self.words.len();
         self.record(at)?[0] += ONE_SAMPLE;
-        repeat(count.div_ceil(ENTRIES_A_TURN), move |turn| {
+        bpf_loop(count.div_ceil(ENTRIES_A_TURN), move |turn| {
             // A copy, which the optimiser keeps in registers.
             let mut log = Log { head: &mut *self.head, words: &mut *self.words };
             let first = opaque(turn) % (MAX_ENTRIES / ENTRIES_A_TURN) * ENTRIES_A_TURN;

@@ -12,7 +12,7 @@ use bytemuck::{Pod, Zeroable};
 
 pub use self::stack::{CHUNK_WORDS, MAX_FRAMES, STACK_RECORD_WORDS, Stack, StackDraft};
 use crate::config::MAX_EVENTS;
-use crate::context::{IDENTITY_WORDS, Identity, PRESENCE_WORDS, Presence, TaskIds};
+use crate::context::{ContextInfo, IDENTITY_WORDS, INFO_WORDS, Identity, TaskIds};
 use crate::verifier::opaque;
 
 const INDEX_BITS: u32 = 12;
@@ -28,7 +28,7 @@ pub const MAX_LOG_WORDS: usize = u16::MAX as usize;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Kind {
-    /// Values: a [`Presence`]. Key: an [`Identity`].
+    /// Values: a [`ContextInfo`]. Key: an [`Identity`].
     Context,
     /// Values: the period. Key: the sampled address.
     Address,
@@ -46,7 +46,7 @@ impl Kind {
     #[inline(always)]
     const fn value_words(self) -> usize {
         match self {
-            Self::Context => PRESENCE_WORDS,
+            Self::Context => INFO_WORDS,
             Self::Address => 1,
             Self::Stack | Self::Load => 2,
             Self::Branch => 0,
@@ -74,16 +74,18 @@ pub struct Tally {
     pub period: u64,
     /// Samples that found the log full.
     pub lost: u64,
+    pub lost_period: u64,
     /// Samples of tasks that the run does not ask about.
     pub filtered: u64,
+    pub filtered_period: u64,
 }
 
-/// Bits of [`Head::has_news`].
+/// Bits of [`Head::process_changes`].
 pub const NEW_PROCESS: u32 = 1;
 pub const NEW_PROGRAM: u32 = 2;
 
 /// Bits of [`Head::woken_for`].
-pub const WOKEN_FOR_NEWS: u32 = 1;
+pub const WOKEN_FOR_PROCESSES: u32 = 1;
 pub const WOKEN_FOR_SPACE: u32 = 2;
 pub const WOKEN_FOR_RULES: u32 = 4;
 
@@ -94,7 +96,7 @@ pub struct Head {
     pub used_words: u32,
     last_context: u32,
     /// [`NEW_PROCESS`] and [`NEW_PROGRAM`], once user space may not know of a sampled one.
-    pub has_news: u32,
+    pub process_changes: u32,
     /// The reasons for which user space has been woken.
     pub woken_for: u32,
     /// The program's own run time, estimated from a share of its runs.
@@ -265,8 +267,12 @@ impl<'a> Log<'a> {
 
     /// The records, in the order of their first samples; a context precedes its records.
     pub fn records(&self) -> Records<'_> {
-        let used = (self.head.used_words as usize).min(self.words.len());
-        Records { rest: &self.words[..used], at: 0 }
+        Records::new(self.used())
+    }
+
+    /// The words that hold records.
+    pub fn used(&self) -> &[u64] {
+        &self.words[..(self.head.used_words as usize).min(self.words.len())]
     }
 
     pub fn clear(&mut self) {
@@ -283,7 +289,7 @@ fn store(word: &mut u64, value: u64) {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Record<'a> {
-    Context { at: ContextRef, identity: &'a Identity, presence: &'a Presence },
+    Context { at: ContextRef, identity: &'a Identity, info: &'a ContextInfo },
     Stack { context: ContextRef, count: u32, stack: Stack<'a> },
     Samples { kind: Kind, context: ContextRef, count: u32, values: &'a [u64], key: &'a [u64] },
 }
@@ -293,6 +299,12 @@ pub enum Record<'a> {
 pub struct Records<'a> {
     rest: &'a [u64],
     at: usize,
+}
+
+impl<'a> Records<'a> {
+    pub fn new(words: &'a [u64]) -> Self {
+        Self { rest: words, at: 0 }
+    }
 }
 
 impl<'a> Iterator for Records<'a> {
@@ -313,7 +325,7 @@ impl<'a> Iterator for Records<'a> {
             Kind::Context => Record::Context {
                 at,
                 identity: bytemuck::try_from_bytes(bytemuck::cast_slice(key)).ok()?,
-                presence: bytemuck::from_bytes(bytemuck::cast_slice(values)),
+                info: bytemuck::from_bytes(bytemuck::cast_slice(values)),
             },
             Kind::Stack => {
                 Record::Stack { context, count, stack: Stack::new(values, key, trailer)? }

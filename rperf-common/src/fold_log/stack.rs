@@ -6,7 +6,7 @@
 
 use super::{ContextRef, INDEX_BITS, Kind, Log, MIX, ONE_SAMPLE, shape};
 use crate::unwind::{FOOTER_WORDS, Registers};
-use crate::verifier::{opaque, repeat};
+use crate::verifier::{bpf_loop, opaque};
 
 /// The most addresses in a stack, counting the mark of a cut one.
 pub const MAX_FRAMES: usize = 1024;
@@ -72,7 +72,7 @@ impl Log<'_> {
                 && (*known).tag >> 32 != u64::from(u32::MAX)
                 && (*known).table_time == (*draft).table_time
             {
-                repeat(depth, move |index| {
+                bpf_loop(depth, move |index| {
                     let index = opaque(index) % MAX_FRAMES;
                     (*draft).period |= (*known).addresses[index] ^ (*draft).addresses[index];
                     (*draft).period == 0

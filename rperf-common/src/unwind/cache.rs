@@ -13,8 +13,6 @@ use crate::verifier::opaque;
 const WAYS: usize = 4;
 const POSITION_BITS: u32 = 24;
 
-pub use self::SetAssocCache as Shelf;
-
 /// A set-associative cache: entries of several words under 40-bit tags.
 /// Both sizes are powers of two.
 #[repr(C)]

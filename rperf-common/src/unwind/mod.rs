@@ -12,7 +12,7 @@ mod walk;
 
 pub use self::cut::Cut;
 pub use self::registers::{Register, Registers};
-pub use self::rule::{Row, Rule, RuleKind, RuleKind as Base, SavedRegisters, Slot};
+pub use self::rule::{Row, Rule, RuleKind, SavedRegisters, Slot};
 pub use self::scratch::{CopyProgress, Scratch, Window};
 pub use self::stack_copy::{FOOTER_WORDS, StackCopy};
 pub use self::walk::{Memory, Step, Target};

@@ -3,7 +3,7 @@
 use aya_ebpf::helpers::generated::{bpf_find_vma, bpf_get_current_task_btf};
 use rperf_common::fold_log::{CHUNK_WORDS, Log, WOKEN_FOR_RULES};
 use rperf_common::unwind::{CopyProgress, FOOTER_WORDS, Registers, Scratch, go};
-use rperf_common::verifier::{opaque, repeat};
+use rperf_common::verifier::{bpf_loop, opaque};
 
 use super::user_memory::{CHUNK_BYTES, UserMemory, copy_to_page_end, read_word};
 use crate::sampler::{Sample, wake};
@@ -53,7 +53,7 @@ pub fn send(sample: &Sample, log: &mut Log, scratch: &mut Scratch, task: Task) -
     (scratch.copy.words, scratch.copy.range, scratch.copy.absent_pages) =
         (REGISTER_WORDS as u64, 0, 0);
     (scratch.registers.pieces, scratch.registers.is_copy_short) = (0, 0);
-    repeat(MAX_PAGES + 2 * RANGES, |_| copy_piece(log, scratch));
+    bpf_loop(MAX_PAGES + 2 * RANGES, |_| copy_piece(log, scratch));
 
     let trailer = log.draft_trailer(scratch.depth as usize, 0)?;
     let registers = (&raw const scratch.registers).cast::<u64>();

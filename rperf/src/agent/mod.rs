@@ -1,4 +1,4 @@
-//! Always-on profiling. This thread drains the collector and cuts its counts into slices, which it
+//! Always-on profiling. This thread names the samples and cuts their counts into slices, which it
 //! adds to the open interval and to each request. Other threads encode, write and serve them.
 
 mod folder;
@@ -25,10 +25,11 @@ use self::listener::Listener;
 use self::metrics::{Fault, Metrics};
 pub use self::routes::bare_token;
 use self::writer::Writer;
-use crate::collect::{Collector, Plan};
 use crate::machine::Rate;
-use crate::output::names::printable;
-use crate::profile::{Count, Layout, Profile};
+use crate::pipeline::Collector;
+use crate::profile::{Layout, Profile};
+use crate::sources::Plan;
+use crate::view::names::printable;
 
 /// The longest time between two looks at rperf's own cost.
 const CHECK_INTERVAL: Duration = Duration::from_secs(10);
@@ -81,13 +82,14 @@ struct Agent {
 
 /// Runs until `interrupt` completes or the target has gone. Gives the command's status, if it has one.
 pub async fn run(
-    plan: Plan,
+    mut plan: Plan,
     settings: Settings,
     interrupt: impl Future<Output = ()>,
 ) -> Result<u8> {
     let metrics = Arc::new(Metrics::new());
     let folder = settings.folder.map(|path| Folder::claim(path, settings.limits)).transpose()?;
     let listener = settings.listen.as_ref().map(Listener::bind).transpose()?;
+    plan.target.awaits_cgroups = true;
     let (collector, slice) = Collector::start(plan)?;
     let (requests, inbox) = mpsc::channel(listener::MAX_CONNECTIONS);
     let serve = |listener: Listener| {
@@ -117,7 +119,7 @@ pub async fn run(
     // What was counted is saved even if the run ended in an error.
     let stopped = agent.collector.stop(&mut agent.slice).and(agent.cut());
     agent.close_interval();
-    let status = agent.collector.end_command().await;
+    let status = agent.collector.watch.end_command().await;
     let written = agent.writer.map_or(Ok(()), Writer::finish);
     ending.and(stopped).and(written)?;
     info!("stopped");
@@ -130,10 +132,7 @@ fn nothing() -> Profile {
 
 /// pprof stores multiply samples by the one period in the header. If the rate changed, that is the mean.
 fn with_one_rate(mut profile: Profile) -> Profile {
-    let mut totals = vec![Count::default(); profile.layout.events.len()];
-    for (sample, count) in profile.samples() {
-        totals[usize::from(profile.origins[sample.origin].event)] += count;
-    }
+    let totals = profile.totals();
     for (event, total) in profile.layout.events.iter_mut().zip(totals) {
         event.rate = event.rate.or(total.period.checked_div(total.samples).map(Rate::Period));
     }
@@ -173,7 +172,7 @@ impl Agent {
                         if checks == 0 {
                             self.close_interval();
                         }
-                        self.govern()?;
+                        self.govern();
                     }
                 }
             }
@@ -213,9 +212,6 @@ impl Agent {
             self.close_interval();
         }
         self.slice.started = wall.checked_sub(self.slice.duration);
-        if let Some(idle) = self.slice.names.find("swapper") {
-            self.slice.relabel(|origin| (origin.tid != 0 || origin.comm != idle).then_some(origin));
-        }
         for note in self.slice.notes.iter().skip(self.logged_notes) {
             warn!("{}", printable(note));
         }
@@ -246,14 +242,13 @@ impl Agent {
         }
     }
 
-    fn govern(&mut self) -> Result<()> {
+    fn govern(&mut self) {
         let overhead = self.collector.overhead();
         let spent = overhead.cpu_seconds + overhead.bpf_seconds;
         if let Some(cost) = self.governor.check(Instant::now().into_std(), spent) {
             let rates = self.governor.rates();
             info!(?rates, cost_percent = format_args!("{:.2}", 100.0 * cost), "changing the rate");
-            self.collector.set_rates(&rates, &mut self.slice)?;
+            self.collector.set_rates(rates);
         }
-        Ok(())
     }
 }

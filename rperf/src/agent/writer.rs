@@ -12,9 +12,9 @@ use tracing::{debug, error, warn};
 use super::folder::Folder;
 use super::metrics::{Fault, Metrics};
 use crate::history::Span;
-use crate::output::names::printable;
 use crate::pprof;
 use crate::profile::Profile;
+use crate::view::names::printable;
 
 /// Beyond this many, intervals are dropped, so that a hung disk cannot fill the memory.
 const MAX_WAITING: usize = 4;

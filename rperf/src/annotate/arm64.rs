@@ -5,7 +5,7 @@ use yaxpeax_arch::{Decoder, U8Reader};
 use yaxpeax_arm::armv8::a64::{InstDecoder, Instruction, Opcode, Operand, ShiftStyle, SizeCode};
 
 use super::decode::{Decoded, Flow, aligned};
-use crate::normalise::arm64_branch_type;
+use crate::ingest::arm64_branch_type;
 
 const PAGE_MASK: u64 = !0xfff;
 

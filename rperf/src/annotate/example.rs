@@ -3,6 +3,7 @@
 use object::elf;
 use rperf_common::branch::BranchType;
 
+use crate::binaries::HeldFiles;
 use crate::profile::example::empty;
 use crate::profile::{
     Branch, Callers, Count, Dso, Extra, Frame, Function, Id, Line, Location, Origin, Profile,
@@ -76,11 +77,20 @@ pub fn add(profile: &mut Profile, core_type: u16, stack: &[(&str, u64)], samples
     profile.add(sample, Count { samples, period: 100 * samples });
 }
 
+thread_local! {
+    static HELD: HeldFiles = HeldFiles::default();
+}
+
+/// Finds the file of the profile that the test has made last.
+pub fn finder() -> super::Finder {
+    HELD.with(super::Finder::with_held).unwrap()
+}
+
 /// A profile of this file, without samples.
 pub fn of(file: &FileSymbols, core_types: &[&str]) -> Profile {
     let mut profile = empty(&["cycles"], core_types);
     let any = location(&mut profile, ("", 0));
-    profile.binaries.files.insert(profile.function_at(any).dso, file.binary());
+    HELD.with(|held| held.hold_binary(&profile, profile.function_at(any).dso, file.binary()));
     profile
 }
 

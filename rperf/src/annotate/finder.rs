@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::{File, Gap, SourcePaths, Syntax};
-use crate::binaries::{Found, Missing, Need, Store, is_same_build, parse_elf};
+use crate::binaries::{Found, HeldFiles, Missing, Need, Store, is_same_build, parse_elf};
 use crate::profile::{Name, Profile};
 use crate::symbols::{Elf, FileSymbols, open_regular};
 
 /// Where code and its source are looked for, and how it is written.
 pub struct Finder {
-    store: Store,
+    pub store: Store,
     pub vmlinux: Option<PathBuf>,
     pub sources: SourcePaths,
     pub syntax: Syntax,
@@ -25,8 +25,11 @@ impl From<Store> for Finder {
 }
 
 impl Finder {
-    pub fn new(symfs: Option<&Path>) -> anyhow::Result<Self> {
-        Store::new(symfs, SystemTime::now()).map(Self::from)
+    /// For a run on this machine, which has these files open.
+    pub fn with_held(held: &HeldFiles) -> anyhow::Result<Self> {
+        let mut store = Store::new(None, SystemTime::now())?;
+        store.held = held.clone();
+        Ok(store.into())
     }
 
     /// The cause and remedy, if the file that ran is not at hand.
@@ -49,8 +52,8 @@ impl Finder {
         if file.is_kernel {
             return self.kernel(file);
         }
-        let held = file.id_in(profile).and_then(|dso| profile.binaries.files.get(&dso));
-        let held = held.map(|binary| FileSymbols::of_binary(binary, path));
+        let held = file.id_in(profile).and_then(|dso| self.store.held.binary(profile, dso));
+        let held = held.map(|binary| FileSymbols::of_binary(&binary, path));
         if let Some(symbols) = held.filter(|symbols| symbols.elf().contents.is_readable()) {
             return Ok(Found::new(symbols));
         }

@@ -1,7 +1,7 @@
 //! The ways in which a function's name can be typed.
 
-use crate::output::names::{bare, without_qualifiers, without_tags};
 use crate::profile::Name;
+use crate::view::names::{bare, without_qualifiers, without_tags};
 
 /// How well a name fits, best first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -119,7 +119,7 @@ impl<'a> Typed<'a> {
 mod tests {
     use super::Fit::*;
     use super::*;
-    use crate::output::names;
+    use crate::view::names;
 
     fn fit(typed: &str, name: &str) -> Option<Fit> {
         Typed::new(typed).fit(&Name::new(name))

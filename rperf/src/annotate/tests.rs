@@ -9,7 +9,7 @@ use crate::profile::{Profile, UNKNOWN};
 use crate::view::Options;
 
 fn listing(profile: &Profile, name: &str, syntax: Syntax) -> Listing {
-    let mut finder = Finder::new(None).unwrap();
+    let mut finder = example::finder();
     finder.syntax = syntax;
     let mut functions = profile.functions.iter();
     let (function, _) = functions.find(|(_, it)| profile.names[it.name].raw() == name).unwrap();
@@ -140,13 +140,14 @@ fn functions_that_read_alike_are_parted_even_if_they_touch() {
 fn a_closed_file_is_kept_only_for_a_screen_and_while_it_has_samples() {
     let is_kept = |spare, is_zeroed| {
         let mut profile = example::flat();
-        profile.binaries.spare = spare;
+        let held = example::finder().store.held;
+        held.keep_spare(spare);
         profile = profile.compacted();
         if is_zeroed {
             profile.zero();
         }
-        profile.release_binaries();
-        !profile.binaries.files.is_empty()
+        held.release(&profile);
+        profile.dsos.iter().any(|(dso, _)| held.binary(&profile, dso).is_some())
     };
     assert_eq!([is_kept(1, false), is_kept(1, true), is_kept(0, false)], [true, false, false]);
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use foldhash::HashMap;
 
 use super::store::{is_build_id, parse};
-use super::{Missing, Store};
+use super::{HeldFiles, Missing, Store};
 use crate::profile::{Dso, Function, Id, Location, Name, Profile, UNKNOWN};
 use crate::symbols::{FileSymbols, Symbols, open_regular};
 
@@ -83,7 +83,7 @@ impl Store {
     /// inlined functions and lines can now be looked up.
     pub fn name_by_build_id(&self, profile: &mut Profile) -> Vec<Id<Location>> {
         profile.notes.retain(|note| !note.starts_with(UNNAMED_NOTE));
-        let (mut renaming, mut missing) = (Renaming::default(), HashMap::default());
+        let (mut renaming, mut missing) = (Renaming::new(&self.held), HashMap::default());
         let files = unnamed_files(profile);
         for (dso, file) in &files {
             match self.find_dso(profile, *dso) {
@@ -111,7 +111,7 @@ impl Store {
     /// The same for another tool's files that have no build id: as `go tool pprof` does, it takes
     /// the program that is at the path.
     pub fn name_by_path(&self, profile: &mut Profile) -> Vec<Id<Location>> {
-        let mut renaming = Renaming::default();
+        let mut renaming = Renaming::new(&self.held);
         for (dso, file) in unnamed_files(profile) {
             let Dso { path, build_id, .. } = profile.dsos[dso];
             let path = Path::new(profile.names[path].raw());
@@ -152,14 +152,18 @@ impl Store {
     }
 }
 
-#[derive(Default)]
-struct Renaming {
+struct Renaming<'a> {
+    held: &'a HeldFiles,
     new: HashMap<Id<Location>, Id<Location>>,
     /// The new locations whose offsets are known to be instructions of their functions.
     exact: Vec<Id<Location>>,
 }
 
-impl Renaming {
+impl<'a> Renaming<'a> {
+    fn new(held: &'a HeldFiles) -> Self {
+        Self { held, new: HashMap::default(), exact: Vec::new() }
+    }
+
     fn add(
         &mut self,
         dso: Id<Dso>,
@@ -201,7 +205,7 @@ impl Renaming {
             }
         }
         if let Some(dwarf) = symbols.dwarf().filter(|_| !profile.layout.lacks_instructions) {
-            profile.offer_dwarf(dso, dwarf);
+            self.held.hold_dwarf(profile, dso, dwarf);
         }
     }
 

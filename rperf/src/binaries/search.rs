@@ -148,14 +148,13 @@ impl Store {
         self.find(profile.names[path].raw().as_ref(), profile.names[build_id].raw(), Need::Names)
     }
 
-    /// Offers a profile the DWARF of those of its files that are known to be the same build.
-    pub fn offer_dwarf(&self, profile: &mut Profile) {
+    /// Holds the DWARF of those of a profile's files that are known to be the same build.
+    pub fn open_dwarf(&self, profile: &Profile) {
         let files = profile.dsos.iter().filter(|(_, dso)| !dso.is_kernel);
-        let files = files.filter(|_| !profile.layout.lacks_instructions);
-        for dso in Vec::from_iter(files.map(|(id, _)| id)) {
+        for (dso, _) in files.filter(|_| !profile.layout.lacks_instructions) {
             let found = self.find_dso(profile, dso).ok().filter(|found| !found.is_unproven);
             if let Some(dwarf) = found.as_ref().and_then(|found| found.symbols.dwarf()) {
-                profile.offer_dwarf(dso, dwarf);
+                self.held.hold_dwarf(profile, dso, dwarf);
             }
         }
     }

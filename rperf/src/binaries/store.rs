@@ -1,7 +1,7 @@
 //! The places where a recorded file may be: its path, `--symfs`, perf's cache and debuginfod.
 
 use std::cell::OnceCell;
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,8 +9,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 
-use super::Debuginfod;
-use crate::normalise::MappedFile;
+use super::{Debuginfod, HeldFiles};
 use crate::symbols::{
     Contents, Elf, JitMap, MapPlace, Root, build_id_path, change_time, open_regular,
 };
@@ -24,6 +23,7 @@ const KERNEL_FOLDERS: [(&str, &str); 4] = [
 ];
 
 pub struct Store {
+    pub held: HeldFiles,
     symfs: Option<PathBuf>,
     caches: Vec<PathBuf>,
     pub(super) debuginfod: Option<Arc<Debuginfod>>,
@@ -43,7 +43,14 @@ impl Store {
             .or_else(|| Some(Path::new(&std::env::var_os("HOME")?).join(".debug")));
         let caches = symfs.map(|folder| folder.join(".debug")).into_iter().chain(own).collect();
         let symfs = symfs.map(Path::to_owned);
-        Ok(Self { symfs, caches, debuginfod: None, builds: OnceCell::new(), written })
+        Ok(Self {
+            held: HeldFiles::default(),
+            symfs,
+            caches,
+            debuginfod: None,
+            builds: OnceCell::new(),
+            written,
+        })
     }
 
     pub fn with_debuginfod(self, debuginfod: Option<Arc<Debuginfod>>) -> Self {
@@ -78,7 +85,7 @@ impl Store {
     }
 
     /// The programs of this build in `--symfs` itself, whatever their names.
-    pub fn renamed(&self, build_id: &str) -> impl Iterator<Item = File> {
+    pub(super) fn renamed(&self, build_id: &str) -> impl Iterator<Item = File> {
         let has_code =
             |file: &File| file.try_clone().ok().and_then(parse).is_some_and(|it| it.has_code());
         self.listed(build_id).filter(has_code)
@@ -113,7 +120,7 @@ impl Store {
     }
 
     /// The candidates that have the recorded name and are not in perf's cache.
-    pub fn in_place(&self, path: &Path) -> impl Iterator<Item = File> {
+    pub(super) fn in_place(&self, path: &Path) -> impl Iterator<Item = File> {
         let in_roots = self.roots().into_iter().filter(|_| path.is_absolute());
         in_roots
             .filter_map(|root| root.open(path).ok())
@@ -121,7 +128,7 @@ impl Store {
     }
 
     /// The candidates in perf's cache.
-    pub fn copies(&self, path: &Path, build_id: &str) -> impl Iterator<Item = File> {
+    pub(super) fn copies(&self, path: &Path, build_id: &str) -> impl Iterator<Item = File> {
         self.cached(build_id, if path.is_absolute() { "elf" } else { "vdso" })
     }
 
@@ -185,10 +192,10 @@ impl Store {
     }
 
     /// For a recording without build ids: the very file that was mapped, if it has not changed.
-    pub fn unchanged(&self, mapped: &MappedFile) -> Option<File> {
-        let file = open_regular(&mapped.path).ok().filter(|_| mapped.path.is_absolute())?;
+    pub fn unchanged(&self, path: &Path, is_mapped: impl Fn(&Metadata) -> bool) -> Option<File> {
+        let file = open_regular(path).ok().filter(|_| path.is_absolute())?;
         let metadata = file.metadata().ok()?;
-        let is_same = metadata.ino() != 0 && mapped.is_inode_of(&metadata);
+        let is_same = metadata.ino() != 0 && is_mapped(&metadata);
         (is_same && change_time(&metadata) <= self.written).then_some(file)
     }
 }

@@ -12,7 +12,6 @@ use super::sampling_args::SamplingArgs;
 use super::signals::Interrupts;
 use super::target_args::TargetArgs;
 use crate::agent::{self, Address, Limits, Settings};
-use crate::machine::Rate;
 use crate::profile::{Detail, Precision};
 use crate::usage;
 
@@ -75,7 +74,7 @@ pub async fn run(args: Args) -> Result<u8> {
     }
     // Only clocks take this flag. Other events' idle samples are dropped later.
     plan.events.iter_mut().for_each(|event| event.modifiers.exclude_idle |= event.is_clock);
-    plan.rate.get_or_insert(Rate::Frequency(DEFAULT_HERTZ));
+    plan.default_hertz = Some(DEFAULT_HERTZ);
     plan.unwinding.get_or_insert(Method::Rules);
     let cpus = plan.machine.online.iter().count() as f64;
     let settings = Settings {

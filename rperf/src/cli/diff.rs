@@ -12,11 +12,11 @@ use super::view_args::{ViewArgs, warn_if_nothing_to_merge};
 use crate::history::{self, Span, Window};
 use crate::output::diff::{flame_graph, json, sentence, text};
 use crate::output::file::Destination;
-use crate::output::names::printable;
 use crate::output::text::Style;
 use crate::output::units::Measure;
 use crate::profile::{Precision, Unit};
 use crate::view::diff::{Diff, DiffTable, Listing};
+use crate::view::names::printable;
 use crate::view::{Options, keys};
 use crate::{pipeline, usage};
 

@@ -6,11 +6,14 @@ use anyhow::{Result, anyhow, ensure};
 use rustix::thread::CapabilitySet;
 
 use super::self_test;
-use crate::collect::explain::{self, has_capability};
-use crate::collect::{KernelNames, Payload, cgroups, procfs};
 use crate::machine::Machine;
-use crate::output::names::printable;
 use crate::profile::Profile;
+use crate::sources::Payload;
+use crate::sources::bpf::KernelNames;
+use crate::sys::explain::{self, has_capability};
+use crate::sys::procfs;
+use crate::target::cgroups;
+use crate::view::names::printable;
 
 const OLDEST_KERNEL: (u32, u32) = (6, 1);
 
@@ -95,7 +98,11 @@ fn kernel() -> Result<String> {
 fn privileges() -> Result<String> {
     match &explain::missing_capabilities()[..] {
         [] => Ok("CAP_PERFMON and CAP_BPF allow sampling".to_owned()),
-        missing => Err(explain::no_privileges(missing)),
+        missing => Err(anyhow!(
+            "without {}, only your own processes can be sampled; {}",
+            missing.join(" and "),
+            explain::privileges_remedy()
+        )),
     }
 }
 
@@ -144,8 +151,8 @@ fn sample_rate() -> Result<String> {
     let limit = explain::sysctl("perf_event_max_sample_rate")
         .ok_or_else(|| anyhow!("this kernel lacks CONFIG_PERF_EVENTS"))?;
     ensure!(
-        limit >= 4000,
-        "limited to {limit} Hz; raise kernel.perf_event_max_sample_rate for the default 4000"
+        limit >= 1000,
+        "limited to {limit} Hz; raise kernel.perf_event_max_sample_rate to 1000 or more"
     );
     Ok(format!("up to {limit} Hz"))
 }

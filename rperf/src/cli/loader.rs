@@ -140,7 +140,7 @@ impl<'a> Loader<'a> {
     fn read(&self, input: &Input, done: u64) -> Result<Profile> {
         let is_damaged = AtomicBool::new(false);
         let mut profile =
-            self.read_samples(&input.path, done, &|warning| match self.args.needs_every_sample
+            self.read_samples(input, done, &|warning| match self.args.needs_every_sample
                 && DAMAGE.iter().any(|it| warning.contains(it))
             {
                 true => is_damaged.store(true, Ordering::Relaxed),
@@ -148,15 +148,12 @@ impl<'a> Loader<'a> {
             })?;
         ensure!(!is_damaged.into_inner(), "it is cut off or damaged, so its totals are too low");
         self.args.event.iter().try_for_each(|name| events::keep_only(&mut profile, name))?;
-        // The files of the first release's agent do not say so themselves.
-        profile.layout.lacks_instructions |= input.span.is_some();
-        self.args.symbols.complete_file(&mut profile, self.detail)?;
         Ok(profile)
     }
 
     fn read_samples(
         &self,
-        path: &Path,
+        Input { path, span, .. }: &Input,
         done: u64,
         warn: &(dyn Fn(&str) + Sync),
     ) -> Result<Profile> {
@@ -175,6 +172,7 @@ impl<'a> Loader<'a> {
             let request = pipeline::Request {
                 detail: self.detail,
                 symfs: self.args.symbols.symfs(),
+                debuginfod: self.args.symbols.debuginfod()?,
                 progress: &progress,
                 warn,
             };
@@ -198,6 +196,11 @@ impl<'a> Loader<'a> {
         check(file.metadata()?.len())?;
         (&file).take(most).read_to_end(&mut start)?;
         check(start.len() as u64)?;
-        pprof::read(&start, self.detail, limits, &|it| warn(&format!("{}: {it}", name(path))))
+        let warn = |warning: &str| warn(&format!("{}: {warning}", name(path)));
+        let mut profile = pprof::read(&start, self.detail, limits, &warn)?;
+        // The files of the first release's agent do not say so themselves.
+        profile.layout.lacks_instructions |= span.is_some();
+        self.args.symbols.complete_file(&mut profile, self.detail)?;
+        Ok(profile)
     }
 }

@@ -30,8 +30,8 @@ use clap::{Parser, Subcommand};
 
 use crate::error::{Usage, nearest};
 use crate::machine::Machine;
-use crate::output::names::printable;
 use crate::usage;
+use crate::view::names::printable;
 
 /// A Linux profiler that counts samples in the kernel, cheap enough to leave on
 #[derive(Parser)]

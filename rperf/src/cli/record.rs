@@ -8,9 +8,9 @@ use super::sampling_args::SamplingArgs;
 use super::signals::Interrupts;
 use super::target_args::TargetArgs;
 use super::warn;
-use crate::collect::Collector;
 use crate::output::file::Destination;
 use crate::output::units;
+use crate::pipeline::Collector;
 use crate::pprof;
 use crate::profile::{Count, Detail, Profile};
 
@@ -60,7 +60,7 @@ pub async fn run(args: Args) -> Result<u8> {
     };
     // What was counted is saved even if the run ended in an error.
     let saved = file.save(&profile);
-    let status = collector.end_command().await;
+    let status = collector.watch.end_command().await;
     ending?.filter(|_| status.is_none()).inspect(|how| say(how));
     profile.notes.iter().for_each(|note| say(note));
     say(&saved?);

@@ -126,12 +126,10 @@ pub fn browse(
     annotator: Annotator,
 ) -> Result<()> {
     let Loaded { mut profile, activities, paths, detail } = loaded;
-    input.symbols.offer_dwarf(&mut profile)?;
     let (subject, whole) = (input_args::describe(&paths), input.window()?);
     let load = move |window: Window| {
         let window = if window == Window::default() { whole } else { window };
-        let (mut profile, _) = input.load_window(&paths, detail, window)?;
-        input.symbols.offer_dwarf(&mut profile).map(|()| profile)
+        Ok(input.load_window(&paths, detail, window)?.0)
     };
     let timeline = tui::Timeline::new(activities, &profile, Box::new(load));
     super::block_on(async {

@@ -4,9 +4,11 @@ use anyhow::Result;
 use rperf_common::unwind::Method;
 
 use super::parse;
-use crate::collect::{BranchFilter, Payload, Plan, Target, explain};
 use crate::machine::{CoreType, Machine, Rate};
-use crate::profile::Detail;
+use crate::profile::{Detail, Source};
+use crate::sources::{BranchFilter, Payload, Plan};
+use crate::sys::explain;
+use crate::target::Target;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Sampling")]
@@ -14,7 +16,7 @@ pub struct SamplingArgs {
     /// Events to sample, as `rperf list` shows them [default: cycles, or cpu-clock without a PMU]
     #[arg(short, long = "event", value_name = "EVENT,...")]
     events: Vec<String>,
-    /// Samples a second on each CPU, or `max` [default: 4000]
+    /// Samples a second on each CPU, or `max` [default: 907; less on many busy CPUs, and more as a command starts]
     #[arg(short = 'F', long = "freq", value_name = "HZ", value_parser = frequency)]
     frequency: Option<u64>,
     /// Take one sample every N events
@@ -35,6 +37,9 @@ pub struct SamplingArgs {
     /// Sample memory loads, with their latency and where they were served
     #[arg(long, conflicts_with_all = ["stacks", "call_graph", "branch_any", "branch_filter"])]
     mem_mode: bool,
+    /// Read samples from perf's rings, as rperf does by itself without privileges
+    #[arg(long)]
+    no_bpf: bool,
     #[command(flatten)]
     core_types: CoreTypeArgs,
 }
@@ -106,6 +111,8 @@ impl SamplingArgs {
             },
             rate: self.count.map(Rate::Period).or(self.frequency.map(Rate::Frequency)),
             unwinding: self.call_graph.or(self.stacks.then_some(Method::Rules)),
+            default_hertz: None,
+            source: if self.no_bpf { Source::Ring } else { Source::Bpf },
             payload: self.payload(),
             target: target(&machine)?,
             machine,

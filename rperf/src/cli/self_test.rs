@@ -7,10 +7,13 @@ use anyhow::{Context, Result, ensure};
 use rperf_common::branch::{BranchType, COUNTERS, Entry, classify};
 use rperf_common::fold_log::{Kind, Record};
 
-use crate::collect::{BranchFilter, Collector, Payload, Plan, Scope, Target, Twin};
 use crate::machine::Machine;
-use crate::profile::{BranchStats, Detail, Profile, Unit};
+use crate::pipeline::Collector;
+use crate::profile::{BranchStats, Detail, Profile, Source, Unit};
+use crate::sources::bpf::TestRun;
+use crate::sources::{BranchFilter, Payload, Plan};
 use crate::sys::process;
+use crate::target::{Scope, Target};
 use crate::view::data_source::DataSource;
 use crate::view::{latency, load_keys};
 
@@ -21,6 +24,8 @@ pub fn sample_self(machine: &Machine, events: &[String], payload: Payload) -> Re
         machine: machine.clone(),
         events: machine.events(events)?,
         rate: None,
+        default_hertz: None,
+        source: Source::Bpf,
         unwinding: None,
         payload,
         target: Target { scope, ..Target::default() },
@@ -70,13 +75,13 @@ pub fn branch_sampler() -> Result<String> {
     let entries: Vec<Entry> = (0..32).map(entry).collect();
     let mut expected = [0u32; COUNTERS];
     entries.iter().for_each(|&entry| classify(entry, |counter| expected[counter] += 1));
-    let mut twin = Twin::load(Detail::EVERYTHING.extras)?;
-    twin.sample_branches(&entries)?;
+    let mut program = TestRun::load(Detail::EVERYTHING.extras)?;
+    program.sample_branches(&entries)?;
     let is_right = |record: Record| {
         matches!(record, Record::Samples { kind: Kind::BranchCounts, values, .. }
             if bytemuck::cast_slice::<_, u32>(values) == expected)
     };
-    ensure!(twin.drain(|log| log.records().any(is_right)), "it miscounts; please report this");
+    ensure!(program.drain(|log| log.records().any(is_right)), "it miscounts; please report this");
     let calls = expected[usize::from(BranchType::CALL.0)];
     Ok(format!("the BPF program found the {calls} calls among {} made-up branches", entries.len()))
 }

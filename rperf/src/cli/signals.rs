@@ -5,7 +5,7 @@ use std::task::Poll;
 use anyhow::Result;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::collect::procfs;
+use crate::sys::procfs;
 
 pub struct Interrupts(Vec<Signal>);
 

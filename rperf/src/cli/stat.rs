@@ -14,11 +14,10 @@ use super::sampling_args::CoreTypeArgs;
 use super::signals::Interrupts;
 use super::target_args::TargetArgs;
 use super::{parse, warn};
-use crate::collect::watch::Watch;
-use crate::collect::{Scope, Target, cgroups};
 use crate::machine::Machine;
 use crate::stat::{self, Counters, Form, Plan, Printer, Snapshot, Split, Tally};
 use crate::sys::process;
+use crate::target::{Scope, Target, Watch, cgroups};
 use crate::{usage, view};
 
 #[derive(clap::Args)]
@@ -145,16 +144,16 @@ const CANNOT_WRITE: &str = "cannot write the counts";
 /// Counts one run, and prints its intervals.
 async fn count(
     args: &Args,
-    Target { scope, command, duration, .. }: Target,
+    target: Target,
     plan: &mut Plan,
     printer: &mut Printer,
     interrupts: &mut Interrupts,
 ) -> Result<Result<Ending, NotRun>> {
-    let counters = Counters::open(plan, &scope)?;
-    let (has_command, cpu_times_before) = (command.is_some(), process::children_cpu_times());
+    let counters = Counters::open(plan, &target.scope)?;
+    let (has_command, cpu_times_before) = (target.command.is_some(), process::children_cpu_times());
     counters.start()?;
     let start = Instant::now();
-    let mut watch = match Watch::start(scope, command, duration) {
+    let mut watch = match Watch::start(target) {
         Ok(watch) => watch,
         Err(error) => {
             warn(&format!("{error:#}"));

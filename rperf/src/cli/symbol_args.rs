@@ -37,18 +37,15 @@ impl SymbolArgs {
         self.symfs.as_deref()
     }
 
-    fn store(&self) -> Result<Store> {
+    pub fn debuginfod(&self) -> Result<Option<Arc<Debuginfod>>> {
         if self.debuginfod && self.servers.get().is_none() {
             self.servers.set(Debuginfod::from_env()?.into()).ok();
         }
-        let store = Store::new(self.symfs(), SystemTime::now())?;
-        Ok(store.with_debuginfod(self.servers.get().cloned()))
+        Ok(self.servers.get().cloned())
     }
 
-    /// Finds the profile's files on this machine, so that source lines can be looked up.
-    pub fn offer_dwarf(&self, profile: &mut Profile) -> Result<()> {
-        self.store()?.offer_dwarf(profile);
-        Ok(())
+    fn store(&self) -> Result<Store> {
+        Ok(Store::new(self.symfs(), SystemTime::now())?.with_debuginfod(self.debuginfod()?))
     }
 
     pub fn finder(&self) -> Result<Finder> {
@@ -57,22 +54,21 @@ impl SymbolArgs {
 
     /// Adds to one file's profile what only its programs can tell.
     pub fn complete_file(&self, profile: &mut Profile, detail: Detail) -> Result<()> {
-        if detail.lines && profile.sources.files.is_empty() {
-            self.offer_dwarf(profile)?;
+        let store = self.store()?;
+        if detail.lines {
+            store.open_dwarf(profile);
         }
         if detail.lines && profile.layout.lacks_instructions {
             profile.note("this profile keeps whole functions, so it has no source lines");
         }
-        Resolver::new(detail).finish(profile);
+        Resolver::new(detail, &store.held).finish(profile);
         // rperf's and perf's files say how, and on what kind of machine, they were sampled.
         let Layout { arch, events, .. } = &profile.layout;
         let is_foreign = arch.is_empty() && events.iter().all(|event| event.rate.is_none());
         if is_foreign && detail.precision != Precision::File {
-            let named = self.store()?.name_by_path(profile);
-            Resolver::new(detail).finish_only(named, profile);
+            let named = store.name_by_path(profile);
+            Resolver::new(detail, &store.held).finish_only(named, profile);
         }
-        profile.sources.files.clear();
-        profile.binaries.files.clear();
         Ok(())
     }
 
@@ -80,9 +76,9 @@ impl SymbolArgs {
     pub fn complete_sum(&self, profile: &mut Profile, detail: Detail) -> Result<()> {
         profile.fold_nameless_inlined();
         if detail.precision != Precision::File {
-            let named = self.store()?.name_by_build_id(profile);
-            Resolver::new(detail).finish_only(named, profile);
-            profile.sources.files.clear();
+            let store = self.store()?;
+            let named = store.name_by_build_id(profile);
+            Resolver::new(detail, &store.held).finish_only(named, profile);
         }
         self.servers.get().iter().flat_map(|it| it.take_problems()).for_each(|it| warn(&it));
         Ok(())

@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::parse;
-use crate::collect::{Scope, Target, cgroups};
 use crate::machine::{CpuSet, Machine};
+use crate::target::{Scope, Target, cgroups};
 use crate::usage;
 
 #[derive(clap::Args)]
@@ -75,6 +75,7 @@ impl TargetArgs {
             uid: self.uid,
             command,
             duration: self.duration,
+            awaits_cgroups: false,
         })
     }
 

@@ -1,8 +1,8 @@
 //! The columns of a table and the text of their cells, for plain text and the TUI alike.
 
-use super::names::printable;
 use super::units::{self, Measure};
 use crate::profile::{Profile, Unit};
+use crate::view::names::printable;
 use crate::view::{Key, Options, Row, Table, Value, latency, load_keys};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -166,7 +166,7 @@ impl Sheet<'_> {
 pub fn label(value: Value) -> String {
     match value {
         Value::Function { name, is_kernel, is_inlined } => {
-            let mark = super::names::inlined_mark(is_inlined);
+            let mark = crate::view::names::inlined_mark(is_inlined);
             format!("[{}] {}{mark}", if is_kernel { 'k' } else { '.' }, printable(name.demangled()))
         }
         Value::Task(id, comm) => format!("{id}:{}", printable(comm)),

@@ -13,7 +13,7 @@ use rustix::fs::{self, Access, AtFlags, CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
-use super::names::printable;
+use crate::view::names::printable;
 
 /// The kernel's own limit.
 const MAX_LINKS: usize = 40;

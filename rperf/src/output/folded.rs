@@ -2,9 +2,9 @@
 
 use std::io::{self, Write};
 
-use super::names::printable;
 use crate::view::call_tree::ROOT;
 use crate::view::flame::Flame;
+use crate::view::names::printable;
 
 pub fn write(out: &mut impl Write, flame: &Flame) -> io::Result<()> {
     // The length of the line up to each depth.

@@ -3,10 +3,10 @@
 use std::io::{self, Write};
 
 use super::columns::Sheet;
-use super::names::{fit, inlined_mark, printable};
 use crate::profile::{Function, Id};
 use crate::view::call_graph::{CallGraphs, Shape};
 use crate::view::call_tree::Node;
+use crate::view::names::{fit, inlined_mark, printable};
 use crate::view::{Codes, Order, Row, keys};
 
 const MARGIN: &str = "            ";

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::names::{columns, fit};
+use crate::view::names::{columns, fit};
 
 /// Room for a column that others follow.
 const INNER_WIDTH: usize = 64;

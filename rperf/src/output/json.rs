@@ -6,8 +6,8 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::json;
 
 use super::columns::Sheet;
-use super::names::is_active;
 use crate::profile::{Count, Overhead, Profile};
+use crate::view::names::is_active;
 use crate::view::{self, Options, Row, Value};
 
 #[derive(serde::Serialize)]

@@ -9,7 +9,6 @@ pub mod folded;
 mod graph;
 mod grid;
 pub mod json;
-pub mod names;
 pub mod summary;
 pub mod text;
 pub mod units;

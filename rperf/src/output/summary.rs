@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::columns::Sheet;
-use super::names::printable;
 use super::units::{self, Measure};
 use crate::machine::{Rate, adds_up_across_core_types};
 use crate::profile::{BranchStats, EventInfo, Overhead};
 use crate::view::Cuts;
+use crate::view::names::printable;
 
 pub fn rate(event: &EventInfo) -> Option<String> {
     event.rate.map(|rate| match rate {

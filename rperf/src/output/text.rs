@@ -5,10 +5,10 @@ use std::io::{self, Write};
 use super::columns::{Column, Sheet};
 use super::graph::Graphs;
 use super::grid::Grid;
-use super::names::printable;
 use super::summary;
 use super::units::{self, Measure};
 use crate::profile::{BranchStats, Overhead, Profile, Unit};
+use crate::view::names::printable;
 use crate::view::{self, Options, Row, hierarchy};
 
 #[derive(Clone, Copy)]

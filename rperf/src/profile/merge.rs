@@ -6,7 +6,6 @@ use super::{
     Access, Branch, Callers, Data, Dso, EventInfo, EventPart, Extra, Frame, Function, Id, Layout,
     Line, Location, Name, Origin, Profile, Sample, Table, Unit,
 };
-use crate::symbols::Binary;
 
 /// The names that a copy goes by, where they are not the original's.
 #[derive(Debug, Default)]
@@ -42,7 +41,7 @@ impl Profile {
             dsos: Copies::of(&other.dsos),
             functions: Copies::of(&other.functions),
             locations: Copies::of(&other.locations),
-            frames: Copies::of(&other.frames),
+            frames: Copies(vec![None; other.frames.len()]),
             origins: Copies::of(&other.origins),
             extras: Copies::of(&other.extras),
             uncopied: Vec::new(),
@@ -58,7 +57,6 @@ impl Profile {
             }
         }
         copier.sources();
-        copier.binaries();
     }
 
     /// The same profile without the names and places that no sample refers to.
@@ -220,17 +218,6 @@ impl Copier<'_> {
                 self.to.sources.lines.insert(copy, line);
             }
         }
-        let files = sources.files.iter();
-        let files = files.filter_map(|(dso, file)| Some((self.dsos.0[dso.index()]?, file.clone())));
-        self.to.sources.files.extend(files);
-    }
-
-    fn binaries(&mut self) {
-        let (theirs, ours) = (&self.from.binaries, &mut self.to.binaries);
-        let copy =
-            |(dso, file): (&Id<Dso>, _)| Some((self.dsos.0[dso.index()]?, Binary::clone(file)));
-        ours.files.extend(theirs.files.iter().filter_map(copy));
-        ours.spare = ours.spare.max(theirs.spare);
     }
 
     /// A loop, as a chain can be deeper than any thread's stack.

@@ -1,12 +1,13 @@
 //! The one model that every source fills and every view reads: counts by event, core type, thread
 //! and location. Core types always stay apart here; merging them is a view.
 
-mod binaries;
 pub mod cgroup_owner;
 mod detail;
 mod extra;
+mod frames;
 mod layout;
 mod merge;
+mod module_info;
 mod name;
 mod overhead;
 mod source;
@@ -21,17 +22,19 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use serde::Serialize;
 
-pub use self::binaries::Binaries;
 pub use self::detail::{Detail, Extras, Precision};
 pub use self::extra::{
     Access, Branch, BranchStats, Data, Extra, Unit, branch_type_name, branch_type_named,
 };
+pub use self::frames::Frames;
 pub use self::layout::{CoreTypeInfo, EventInfo, EventPart, Layout, Slice};
 pub use self::merge::Renames;
+pub use self::module_info::{KERNEL, ModuleInfo};
 pub use self::name::Name;
-pub use self::overhead::Overhead;
+pub use self::overhead::{Overhead, Source};
 pub use self::source::{Line, Sources};
 pub use self::table::{Id, Table};
+use crate::machine::Rate;
 
 /// What perf calls a file or function that it cannot name.
 pub const UNKNOWN: &str = "[unknown]";
@@ -75,7 +78,7 @@ pub struct Dso {
     /// The short name, as perf prints it.
     pub name: Id<Name>,
     pub path: Id<Name>,
-    /// In hexadecimal, or a [stamp](crate::symbols::is_stamp) in its place. Empty if unknown.
+    /// In hexadecimal, or a stamp in its place. Empty if unknown.
     pub build_id: Id<Name>,
     pub is_kernel: bool,
 }
@@ -157,10 +160,9 @@ pub struct Profile {
     pub dsos: Table<Dso>,
     pub functions: Table<Function>,
     pub locations: Table<Location>,
-    pub frames: Table<Frame>,
+    pub frames: Frames,
     pub origins: Table<Origin>,
     pub sources: Sources,
-    pub binaries: Binaries,
     pub extras: Table<Extra>,
     /// For each [`Unit`].
     counts: [IndexMap<Sample, Count, RandomState>; 3],
@@ -184,10 +186,9 @@ impl Profile {
             dsos: Table::default(),
             functions: Table::default(),
             locations: Table::default(),
-            frames: Table::default(),
+            frames: Frames::default(),
             origins: Table::default(),
             sources: Sources::default(),
-            binaries: Binaries::default(),
             extras,
             counts: Default::default(),
             epoch: Epoch(EPOCHS.fetch_add(1, Ordering::Relaxed)),
@@ -228,6 +229,31 @@ impl Profile {
         self.counts[unit as usize].iter().map(|(sample, count)| (*sample, *count))
     }
 
+    /// The samples of each event.
+    pub fn totals(&self) -> Vec<Count> {
+        let mut totals = vec![Count::default(); self.layout.events.len()];
+        for (sample, count) in self.samples() {
+            totals[usize::from(self.origins[sample.origin].event)] += count;
+        }
+        totals
+    }
+
+    /// Notes each event's present rate. A clock whose samples are from other rates too gets their mean.
+    pub fn set_rates(&mut self, rates: &[Rate]) {
+        for (event, total) in self.totals().into_iter().enumerate() {
+            let (info, mean) =
+                (&mut self.layout.events[event], 1e9 * total.samples as f64 / total.period as f64);
+            info.rate = Some(match rates[event] {
+                Rate::Frequency(hertz)
+                    if info.is_clock && (mean / hertz as f64 - 1.0).abs() > 0.02 =>
+                {
+                    Rate::Frequency(mean.round() as u64)
+                }
+                rate => rate,
+            });
+        }
+    }
+
     /// Replaces every origin, and drops the samples of those that get no replacement.
     pub fn relabel(&mut self, replace: impl Fn(Origin) -> Option<Origin>) {
         let old = std::mem::take(&mut self.origins);
@@ -265,9 +291,7 @@ impl Profile {
         self.counts.iter_mut().for_each(IndexMap::clear);
         self.started = self.started.map(|started| started + self.duration);
         self.duration = Duration::ZERO;
-        self.layout
-            .parts_mut()
-            .for_each(|part| (part.lost, part.unsampled, part.branches) = Default::default());
+        self.layout.parts_mut().for_each(EventPart::zero);
         self.compact_if_grown();
     }
 

@@ -1,14 +1,10 @@
 //! Source lines and inlined functions, which are learnt after the samples that they belong to.
 
-use std::sync::Arc;
-
 use foldhash::HashMap;
 
 use super::{
-    Branch, Callers, Dso, Extra, Frame, Function, Id, Location, Name, Profile, Sample, UNKNOWN,
-    Unit,
+    Branch, Callers, Extra, Frame, Function, Id, Location, Name, Profile, Sample, UNKNOWN, Unit,
 };
-use crate::symbols::DwarfFile;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Line {
@@ -18,28 +14,12 @@ pub struct Line {
 
 #[derive(Clone, Debug, Default)]
 pub struct Sources {
-    /// Where more can be looked up. `None` if different files have been the same `Dso`.
-    pub files: HashMap<Id<Dso>, Option<Arc<DwarfFile>>>,
     pub lines: HashMap<Id<Location>, Line>,
     /// The functions that are inlined at an instruction, outermost first.
     pub inlined: HashMap<Id<Location>, Box<[Id<Location>]>>,
 }
 
 impl Profile {
-    pub fn offer_dwarf(&mut self, dso: Id<Dso>, file: &Arc<DwarfFile>) {
-        let has_build_id = !self.names[self.dsos[dso].build_id].raw().is_empty();
-        let known = self.sources.files.entry(dso).or_insert_with(|| Some(Arc::clone(file)));
-        if known.as_ref().is_some_and(|known| !Arc::ptr_eq(known, file)) {
-            *known = has_build_id.then(|| Arc::clone(file));
-        }
-    }
-
-    /// Lets go of the files that nothing else has open.
-    pub fn release_dwarf(&mut self) {
-        let is_shared = |file: &Arc<DwarfFile>| Arc::strong_count(file) > 1;
-        self.sources.files.retain(|_, file| file.as_ref().is_none_or(is_shared));
-    }
-
     pub fn replace_locations(&mut self, new: &HashMap<Id<Location>, Id<Location>>) {
         if new.is_empty() {
             return;

@@ -10,9 +10,10 @@ use foldhash::{HashMap, HashSet};
 
 use super::Plan;
 use super::tally::{Raw, Snapshot};
-use crate::collect::{Scope, explain, procfs};
 use crate::machine::{CpuSet, Encoding, Modifiers};
 use crate::sys::perf::{self, Attr, PerfEvent, Subject, abi};
+use crate::sys::{explain, procfs};
+use crate::target::Scope;
 
 /// One PMU's part of one event in one place. All the target's threads add to it.
 struct Cell {

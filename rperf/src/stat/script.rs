@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::report::{Measure, Row};
-use crate::output::names::printable;
+use crate::view::names::printable;
 
 pub fn csv(row: &Row, at: Option<Duration>, has_spread: bool) -> Vec<String> {
     let Measure { value, running, percent_running } = row.measure;

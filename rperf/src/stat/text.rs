@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::Report;
 use super::derived::Style;
 use super::report::Row;
-use crate::output::names::printable;
 use crate::sys::process;
+use crate::view::names::printable;
 
 const NAME_WIDTH: usize = 32;
 const FIGURE_WIDTH: usize = 38;

@@ -1,5 +1,173 @@
-//! Gives (module, offset) its function, its inlined frames and its source line.
+//! Gives (module, offset) its function, its inlined frames and its source line, and adds the samples
+//! to a [`Profile`]. It runs apart from draining, so a large symbol table costs no samples.
 
+mod jit;
+mod module_names;
+mod ranges;
 mod resolver;
+mod unnamed;
 
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+
+pub use self::jit::advice_for;
+use self::module_names::ModuleNames;
+pub use self::module_names::OVERWRITTEN;
 pub use self::resolver::Resolver;
+use crate::binaries::HeldFiles;
+use crate::ingest::{Batch, CountedExtra, Frame, Labels, ModuleId, Payload};
+use crate::profile::{
+    self, Access, Branch, CUT, Callers, Data, Detail, Extra, Id, Location, ModuleInfo, Origin,
+    Precision, Profile, Sample, UNKNOWN, Unit,
+};
+
+const UNPLACED: &str = "samples in [lost mappings] have no names: rperf was stopped or overloaded, \
+                        and the kernel dropped its records of which code was where";
+/// How often the maps of generated code are read while samples come.
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(250);
+
+pub struct Symbolizer {
+    pub held: HeldFiles,
+    precision: Precision,
+    /// By [`ModuleId`].
+    modules: Vec<Option<ModuleNames>>,
+    /// The advice that runtimes which have gone were in need of.
+    owed_advice: Vec<&'static str>,
+    followed_at: Instant,
+}
+
+impl Symbolizer {
+    pub fn new(detail: Detail) -> Self {
+        Self {
+            held: HeldFiles::default(),
+            precision: detail.precision,
+            modules: Vec::new(),
+            owed_advice: Vec::new(),
+            followed_at: Instant::now(),
+        }
+    }
+
+    /// With `is_cold`, the processor's caches hold nothing of earlier batches. Samples are then
+    /// looked up in the order of their offsets, which takes one look-up for each function.
+    pub fn add(&mut self, mut batch: Batch, is_cold: bool, profile: &mut Profile) {
+        for (ModuleId(id), info, names) in batch.opened {
+            self.modules.resize_with(self.modules.len().max(id as usize + 1), || None);
+            self.modules[id as usize] = Some(ModuleNames::new(info, names, &self.held));
+        }
+        for (ModuleId(id), file) in batch.jitdumps {
+            self.modules[id as usize].iter().for_each(|module| module.add_jitdump(&file));
+        }
+        if is_cold && self.followed_at.elapsed() > FOLLOW_INTERVAL {
+            self.follow_jits();
+        }
+        if batch.has_unplaced {
+            profile.note(UNPLACED);
+        }
+
+        let origins: Vec<_> = batch.labels.iter().map(|labels| origin(labels, profile)).collect();
+        let mut stacks: Vec<Callers> = Vec::with_capacity(batch.call_sites.len());
+        let stack = |stacks: &[Callers], index: Option<u32>| {
+            index.map_or(Callers::NONE, |index| stacks[index as usize])
+        };
+        for site in &batch.call_sites {
+            let location = self.locate(site.frame, false, profile);
+            let frame = profile::Frame { location, callers: stack(&stacks, site.callers) };
+            stacks.push(profile.frames.intern(frame).into());
+        }
+        if is_cold {
+            batch.samples.sort_unstable_by_key(|sample| sample.leaf);
+        }
+        for counted in &batch.samples {
+            let sample = Sample {
+                origin: origins[counted.labels as usize],
+                location: self.locate(counted.leaf, is_cold, profile),
+                callers: stack(&stacks, counted.callers),
+                extra: Extra::NONE,
+            };
+            profile.add(sample, counted.count);
+        }
+        for counted in batch.extras {
+            self.add_extra(origins[counted.labels as usize], counted, profile);
+        }
+
+        let mut named = HashMap::default();
+        for ModuleId(id) in batch.closed {
+            if let Some(mut module) = self.modules[id as usize].take() {
+                module.follow_map(true);
+                named.extend(module.name_late(self.precision, profile));
+                self.owed_advice
+                    .extend(module.advice().filter(|it| !self.owed_advice.contains(it)));
+            }
+        }
+        profile.replace_locations(&named);
+    }
+
+    fn add_extra(&mut self, origin: Id<Origin>, counted: CountedExtra, profile: &mut Profile) {
+        let (unit, extra) = match counted.payload {
+            Payload::Branch { source, branch_type, flags } => {
+                let source = self.locate(source, false, profile);
+                (Unit::Branches, Extra::Branch(Branch::new(source, branch_type, flags)))
+            }
+            Payload::Load { load, data } => {
+                let data = data.map(|data| Data {
+                    object: profile.name(&data.object),
+                    symbol: profile.name(&data.symbol),
+                });
+                (Unit::Loads, Extra::Access(Access::new(load, data)))
+            }
+        };
+        let (location, extra) =
+            (self.locate(counted.leaf, false, profile), profile.extras.intern(extra));
+        let sample = Sample { origin, location, callers: Callers::NONE, extra };
+        profile.add_to(unit, sample, counted.count);
+    }
+
+    #[inline]
+    fn locate(&mut self, frame: Frame, is_sorted: bool, profile: &mut Profile) -> Id<Location> {
+        match frame {
+            Frame::Code { module: ModuleId(id), offset } => self.modules[id as usize]
+                .as_mut()
+                .expect("a batch opens a module before it refers to it")
+                .locate(offset, is_sorted, self.precision, profile),
+            Frame::Cut(reason) => {
+                let function = ModuleInfo::named(UNKNOWN).function(CUT, profile);
+                profile.locations.intern(Location { function, offset: reason.mark() })
+            }
+        }
+    }
+
+    /// Reads what has been added to the maps of generated code.
+    pub fn follow_jits(&mut self) {
+        self.followed_at = Instant::now();
+        self.modules.iter_mut().flatten().for_each(|module| module.follow_map(false));
+    }
+
+    /// Names the samples that came before their maps named them. Call before a profile is shown.
+    pub fn settle(&mut self, is_final: bool, profile: &mut Profile) {
+        let mut named = HashMap::default();
+        for module in self.modules.iter_mut().flatten() {
+            if is_final {
+                module.follow_map(true);
+            }
+            named.extend(module.name_late(self.precision, profile));
+        }
+        profile.replace_locations(&named);
+
+        profile.notes.retain(|note| !jit::is_advice(note));
+        let advice = self.modules.iter().flatten().filter_map(ModuleNames::advice);
+        advice.chain(self.owed_advice.iter().copied()).for_each(|advice| profile.note(advice));
+    }
+
+    /// Forgets where the kernel's modules and BPF programs were, as they may have been unloaded.
+    pub fn forget_transient(&mut self) {
+        self.modules.iter_mut().flatten().for_each(ModuleNames::forget_transient);
+    }
+}
+
+fn origin(labels: &Labels, profile: &mut Profile) -> Id<Origin> {
+    let &Labels { event, core_type, cpu, pid, tid, .. } = labels;
+    let (comm, cgroup) =
+        (profile.name(&String::from_utf8_lossy(&labels.comm)), profile.name(&labels.cgroup));
+    profile.origins.intern(Origin { event, core_type, cpu, pid, tid, comm, cgroup })
+}

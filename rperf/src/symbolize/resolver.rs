@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use rustix::time::{ClockId, clock_gettime};
 
+use crate::binaries::HeldFiles;
 use crate::profile::{Detail, Dso, Epoch, Function, Id, Line, Location, Profile};
 use crate::symbols::{DwarfFile, SourceFrame};
 
@@ -33,6 +34,7 @@ struct Answer {
 
 pub struct Resolver {
     detail: Detail,
+    held: HeldFiles,
     /// Started by the first query.
     thread: Option<(Sender<Query>, Receiver<Answer>)>,
     unasked: HashMap<Id<Dso>, Query>,
@@ -46,9 +48,10 @@ pub struct Resolver {
 }
 
 impl Resolver {
-    pub fn new(detail: Detail) -> Self {
+    pub fn new(detail: Detail, held: &HeldFiles) -> Self {
         Self {
             detail,
+            held: held.clone(),
             thread: None,
             unasked: HashMap::default(),
             unanswered: 0,
@@ -85,15 +88,15 @@ impl Resolver {
         let seen = self.seen.replace((epoch, count)).filter(|(then, _)| *then == epoch);
         self.unasked.retain(|_, query| query.epoch == epoch);
         self.queue((seen.map_or(0, |(_, count)| count)..count).map(Id::from_index), profile);
-        // If only the query and the profile hold a file, its source has closed it.
+        // If only the query and `held` have a file, its source has closed it.
         self.ask(|query| Arc::strong_count(&query.file) <= 2);
     }
 
     fn queue(&mut self, locations: impl IntoIterator<Item = Id<Location>>, profile: &Profile) {
-        let epoch = profile.epoch();
+        let (epoch, mut files) = (profile.epoch(), HashMap::default());
         for id in locations {
             let Function { dso, is_inlined, .. } = profile.function_at(id);
-            if let Some(Some(file)) = profile.sources.files.get(&dso)
+            if let Some(file) = files.entry(dso).or_insert_with(|| self.held.dwarf(profile, dso))
                 && !is_inlined
                 && !profile.sources.lines.contains_key(&id)
             {

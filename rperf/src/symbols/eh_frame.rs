@@ -29,8 +29,6 @@ enum Index {
     Scanned(Vec<(u64, u64)>),
 }
 
-pub use self::Fde as FrameEntry;
-
 /// One function's FDE (frame description entry), behind a copy of its CIE (common information entry).
 pub struct Fde {
     bytes: Vec<u8>,

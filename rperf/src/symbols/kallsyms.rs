@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader, Read};
 use std::ops::Range;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
@@ -23,12 +23,12 @@ struct Functions {
 
 pub struct Kallsyms {
     /// By the module's name in brackets; the image's is empty.
-    parts: HashMap<String, Rc<Functions>>,
+    parts: HashMap<String, Arc<Functions>>,
 }
 
 /// Functions at the addresses that they had in some boot.
 pub struct KernelSymbols {
-    functions: Rc<Functions>,
+    functions: Arc<Functions>,
     /// The difference in KASLR offset: a recorded address plus this is an address of the list.
     shift: u64,
 }
@@ -52,21 +52,26 @@ impl Kallsyms {
         }
         let sorted = |(module, mut part): (String, Functions)| {
             part.starts.sort_by_key(|(address, _)| *address);
-            (module, Rc::new(part))
+            (module, Arc::new(part))
         };
         (!parts.is_empty()).then(|| Self { parts: parts.into_iter().map(sorted).collect() })
     }
 
     /// The image, in a boot that put the symbol `anchor` at `address`.
     pub fn image(&self, anchor: &str, address: u64) -> Option<KernelSymbols> {
-        let functions = Rc::clone(self.parts.get("")?);
-        let listed = functions.starts.iter().find(|(_, name)| functions.name(name) == anchor)?.0;
-        Some(KernelSymbols { functions, shift: listed.wrapping_sub(address) })
+        let functions = Arc::clone(self.parts.get("")?);
+        Some(KernelSymbols { functions, shift: self.address_of(anchor)?.wrapping_sub(address) })
+    }
+
+    /// The address of a function of the image.
+    pub fn address_of(&self, function: &str) -> Option<u64> {
+        let image = self.parts.get("")?;
+        Some(image.starts.iter().find(|(_, name)| image.name(name) == function)?.0)
     }
 
     /// A module, if it still begins at `start`.
     pub fn module(&self, name: &str, start: u64) -> Option<KernelSymbols> {
-        let functions = Rc::clone(self.parts.get(name)?);
+        let functions = Arc::clone(self.parts.get(name)?);
         let first = functions.starts.first()?.0;
         (first == start).then_some(KernelSymbols { functions, shift: 0 })
     }

@@ -32,7 +32,6 @@ pub use self::binary::Binary;
 pub use self::contents::{Contents, Root, change_time, fd_path, open_regular};
 pub use self::debug_file::build_id_path;
 pub use self::dwarf::{DwarfFile, SourceFrame};
-pub use self::eh_frame::FrameEntry;
 pub use self::elf::{Elf, build_id_in, hexadecimal};
 pub use self::file_symbols::FileSymbols;
 pub use self::go::GoFunction;

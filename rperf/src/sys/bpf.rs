@@ -129,6 +129,30 @@ pub fn load_program(
     })
 }
 
+/// Attaches a program to a tracepoint, for as long as the result stays open. It needs no tracefs.
+pub fn attach_raw_tracepoint(program: BorrowedFd, name: &CStr) -> io::Result<OwnedFd> {
+    // SAFETY: the name is a C string.
+    unsafe {
+        open(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, |attr| {
+            attr.raw_tracepoint.name = name.as_ptr() as u64;
+            attr.raw_tracepoint.prog_fd = program.as_raw_fd() as u32;
+        })
+    }
+}
+
+/// Fails if this process may not use BPF at all.
+pub fn probe() -> io::Result<()> {
+    const ARRAY: u32 = 2;
+    // SAFETY: no addresses are passed.
+    let map = unsafe {
+        open(bpf_cmd::BPF_MAP_CREATE, |attr| {
+            let attr = &mut attr.__bindgen_anon_1;
+            (attr.map_type, attr.key_size, attr.value_size, attr.max_entries) = (ARRAY, 4, 8, 1);
+        })
+    };
+    map.map(drop)
+}
+
 /// Runs a raw-tracepoint program once, in this thread.
 pub fn run(program: BorrowedFd, arguments: &[u64]) -> io::Result<()> {
     // SAFETY: the context is passed with its length.

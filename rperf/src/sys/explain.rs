@@ -31,13 +31,37 @@ pub fn sysctl(name: &str) -> Option<i64> {
     std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
 }
 
-pub fn no_privileges(missing: &[&str]) -> Error {
+/// How to get all that rperf can do.
+pub fn privileges_remedy() -> String {
     let program = std::env::current_exe().unwrap_or_else(|_| "rperf".into());
-    anyhow!(
-        "sampling needs {}: run with sudo, or grant it with `sudo setcap cap_perfmon,cap_bpf+ep {}`",
-        missing.join(" and "),
+    format!(
+        "grant CAP_PERFMON and CAP_BPF with `sudo setcap cap_perfmon,cap_bpf+ep {}`, or run with sudo",
         program.display()
     )
+}
+
+/// Why an ordinary user may not sample, with the narrowest remedy first. `owner` is the user of
+/// the target's process, or `None` if the target is more than some processes.
+pub fn forbidden(owner: Option<u32>) -> Error {
+    let paranoia = sysctl("perf_event_paranoid").unwrap_or(2);
+    let is_own = owner == Some(rustix::process::geteuid().as_raw());
+    let narrowest = match owner {
+        _ if is_own && paranoia > 2 => format!(
+            "kernel.perf_event_paranoid={paranoia} forbids it: allow users their own processes with \
+             `sudo sysctl kernel.perf_event_paranoid=2`"
+        ),
+        _ if is_own => {
+            "a container, seccomp or a security module forbids perf_event_open: start the \
+                        container with --cap-add PERFMON"
+                .to_owned()
+        }
+        Some(_) => "the process is another user's: run rperf as that user".to_owned(),
+        None => "that needs privileges: name a command or a process of your own, as in \
+                 `rperf top -- ./app`"
+            .to_owned(),
+    };
+    let subject = if owner.is_some() { "" } else { " other users' tasks" };
+    anyhow!("cannot sample{subject}, as {narrowest}; or {}", privileges_remedy())
 }
 
 pub fn too_many_files(needed: usize) -> Error {

@@ -5,7 +5,9 @@ pub mod doorbell;
 pub mod explain;
 pub mod perf;
 pub mod perf_ring;
+pub mod poller;
 pub mod process;
+pub mod procfs;
 pub mod regions;
 pub mod users;
 
@@ -15,7 +17,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 /// Lets the runtime wait for a descriptor to become readable.
-pub fn alarm(fd: OwnedFd) -> std::io::Result<AsyncFd<OwnedFd>> {
+pub fn async_fd(fd: OwnedFd) -> std::io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: the descriptor is owned, so it stays open and the same for as long as it is registered.
     Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
 }

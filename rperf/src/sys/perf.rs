@@ -85,6 +85,16 @@ impl PerfEvent {
         check(unsafe { ioctls::SET_BPF(self.as_raw_fd(), program.as_raw_fd() as u32) }).map(drop)
     }
 
+    /// Sends its records to the ring of another event on the same CPU.
+    pub fn set_output(&self, ring: &PerfEvent) -> io::Result<()> {
+        // SAFETY: the argument is a plain integer.
+        check(unsafe { ioctls::SET_OUTPUT(self.as_raw_fd(), ring.as_raw_fd()) }).map(drop)
+    }
+
+    pub fn try_clone(&self) -> io::Result<Self> {
+        self.0.try_clone().map(Self)
+    }
+
     pub fn enable(&self) -> io::Result<()> {
         // SAFETY: the argument is a plain integer.
         check(unsafe { ioctls::ENABLE(self.as_raw_fd(), 0) }).map(drop)

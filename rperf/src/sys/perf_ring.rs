@@ -35,23 +35,39 @@ impl PerfRing {
         unsafe { AtomicU64::from_ptr(self.map.as_mut_ptr().add(offset).cast()) }
     }
 
-    /// Moves all unread records to the end of `bytes`, and gives the ring's new read position.
-    pub fn take(&mut self, bytes: &mut Vec<u8>) -> u64 {
+    pub fn data_bytes(&self) -> usize {
+        self.map.len() - page_size()
+    }
+
+    /// Shows `read` the unread records, in pieces that each hold whole ones. Gives the ring's new
+    /// read position, and how many bytes were unread.
+    pub fn read(&mut self, mut read: impl FnMut(&[u8])) -> (u64, usize) {
         let head =
             self.control(offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Acquire);
         let tail = self.control(offset_of!(perf_event_mmap_page, data_tail));
-        let size = self.map.len() - page_size();
-        let start = tail.load(Ordering::Relaxed);
+        let (size, start) = (self.data_bytes(), tail.load(Ordering::Relaxed));
         let (unread, start) =
             ((head.wrapping_sub(start) as usize).min(size), start as usize % size);
         let before_wrap = unread.min(size - start);
-        for (offset, length) in [(start, before_wrap), (0, unread - before_wrap)] {
-            // SAFETY: within the data area, between tail and head, where the kernel does not write.
-            bytes.extend_from_slice(unsafe {
-                std::slice::from_raw_parts(self.map.as_ptr().add(page_size() + offset), length)
+        let [first, second] =
+            [(start, before_wrap), (0, unread - before_wrap)].map(|(at, length)| {
+                // SAFETY: within the data area, between tail and head, where the kernel does not write.
+                unsafe {
+                    std::slice::from_raw_parts(self.map.as_ptr().add(page_size() + at), length)
+                }
             });
+        // Records are aligned to 8 bytes, so a header is never split.
+        let size_at = |at: usize| usize::from(u16::from_ne_bytes([first[at + 6], first[at + 7]]));
+        let mut whole = if second.is_empty() { first.len() } else { 0 };
+        while whole < first.len() && whole + size_at(whole) <= first.len() {
+            whole += size_at(whole).max(8);
         }
+        read(&first[..whole]);
+        let rest = if whole < first.len() { whole + size_at(whole) - first.len() } else { 0 };
+        let (end_of_split, second) = second.split_at(rest.min(second.len()));
+        read(&[&first[whole..], end_of_split].concat());
+        read(second);
         tail.store(head, Ordering::Release);
-        head
+        (head, unread)
     }
 }

@@ -66,6 +66,16 @@ pub fn number_punctuation() -> [String; 2] {
     }
 }
 
+/// Lets the calling thread run as soon as it wakes, however busy the CPUs are, if rperf may.
+/// It must do little each time.
+pub fn run_thread_promptly() {
+    let priority = libc::sched_param { sched_priority: 1 };
+    // SAFETY: the call only reads `priority`.
+    if unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &priority) } != 0 {
+        rustix::process::setpriority_process(None, -20).ok();
+    }
+}
+
 pub fn resident_bytes() -> u64 {
     let statm = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
     let pages = statm.split(' ').nth(1).and_then(|pages| pages.parse::<u64>().ok());

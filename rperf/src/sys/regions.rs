@@ -6,6 +6,7 @@ use std::os::fd::BorrowedFd;
 use memmap2::{Mmap, MmapMut, MmapOptions, MmapRaw};
 use rperf_common::cpu_state::CpuState;
 use rperf_common::fold_log::{HEAD_WORDS, Log};
+use rperf_common::members::Members;
 use rperf_common::unwind::cache::RuleCache;
 
 const STATE_WORDS: usize = size_of::<CpuState>() / 8;
@@ -27,19 +28,30 @@ pub fn map_kernel_file(path: &str) -> io::Result<Mmap> {
     })
 }
 
-pub struct SharedRules(MmapRaw);
+/// A map's one value, which programs and rperf use at the same time.
+pub struct Shared<T>(MmapRaw, std::marker::PhantomData<T>);
 
-impl SharedRules {
+pub type SharedRules = Shared<RuleCache>;
+
+/// # Safety
+/// The type must consist of atomics alone.
+pub unsafe trait AllAtomic {}
+// SAFETY: it holds only arrays of `SharedWord`.
+unsafe impl AllAtomic for RuleCache {}
+// SAFETY: so does this.
+unsafe impl AllAtomic for Members {}
+
+impl<T: AllAtomic> Shared<T> {
     pub fn new(map: BorrowedFd) -> io::Result<Self> {
-        MmapOptions::new().len(size_of::<RuleCache>()).map_raw(&map).map(Self)
+        Ok(Self(MmapOptions::new().len(size_of::<T>()).map_raw(&map)?, std::marker::PhantomData))
     }
 }
 
-impl std::ops::Deref for SharedRules {
-    type Target = RuleCache;
+impl<T: AllAtomic> std::ops::Deref for Shared<T> {
+    type Target = T;
 
-    fn deref(&self) -> &RuleCache {
-        // SAFETY: the mapping is aligned and as long as a `RuleCache`, which is all atomics.
+    fn deref(&self) -> &T {
+        // SAFETY: the mapping is aligned and as long as a `T`, which is all atomics.
         unsafe { &*self.0.as_ptr().cast() }
     }
 }

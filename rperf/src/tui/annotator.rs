@@ -18,7 +18,7 @@ const ONLY_FUNCTIONS: &str =
     "this profile keeps only functions; to annotate, use `rperf record` or `top`";
 
 pub struct Annotator {
-    finder: Finder,
+    pub(super) finder: Finder,
     pub style: Style,
     /// Each was opened from the one before.
     views: Vec<CodeView>,

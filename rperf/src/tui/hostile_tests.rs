@@ -1,8 +1,8 @@
 //! Every screen, with hostile names and at hostile sizes.
 
 use super::tests::screen_after;
-use crate::output::names::is_active;
 use crate::profile::example::{add, empty};
+use crate::view::names::is_active;
 
 const NAME: &str = "zq\x1b[2J\r\n\u{9b}\u{202e}\u{61c}界\u{301}";
 

@@ -42,6 +42,7 @@ use self::terminal::Screen;
 use self::timeline::Reaction;
 pub use self::timeline::Timeline;
 use crate::annotate::Finder;
+use crate::binaries::HeldFiles;
 use crate::output::annotation::Style;
 use crate::profile::{Detail, Overhead, Profile};
 use crate::symbolize::Resolver;
@@ -63,6 +64,8 @@ pub trait Feed {
 
     /// Brings the profile up to date. Gives the cost so far, and rperf's resident bytes.
     fn update(&mut self, profile: &mut Profile) -> Result<(Overhead, u64)>;
+
+    fn held_files(&self) -> HeldFiles;
 }
 
 /// What happens to the counts at each refresh.
@@ -109,6 +112,10 @@ impl Feed for NoFeed {
     fn update(&mut self, _: &mut Profile) -> Result<(Overhead, u64)> {
         match *self {}
     }
+
+    fn held_files(&self) -> HeldFiles {
+        match *self {}
+    }
 }
 
 /// [`run`] for a finished profile.
@@ -133,14 +140,15 @@ pub async fn run<'a, F: Feed>(
     profile: &'a mut Profile,
     options: Options,
     subject: String,
-    live: Option<Live<'a, F>>,
+    live: Live<'a, F>,
     save: Save<'a>,
     interrupt: impl Future<Output = ()>,
 ) -> Result<()> {
-    profile.binaries.spare = SPARE_BINARIES.min(process::file_limit() / 16) as usize;
-    let annotator = Annotator::new(Finder::new(None)?, Style::default());
-    let app = App::new(options, Status::new(subject, live.is_some()), annotator);
-    run_app(profile, app, live, save, interrupt).await
+    let held = live.feed.held_files();
+    held.keep_spare(SPARE_BINARIES.min(process::file_limit() / 16) as usize);
+    let annotator = Annotator::new(Finder::with_held(&held)?, Style::default());
+    let app = App::new(options, Status::new(subject, true), annotator);
+    run_app(profile, app, Some(live), save, interrupt).await
 }
 
 async fn run_app<'a, F: Feed>(
@@ -151,7 +159,10 @@ async fn run_app<'a, F: Feed>(
     interrupt: impl Future<Output = ()>,
 ) -> Result<()> {
     let mut session = Session {
-        resolver: Resolver::new(Detail { lines: true, ..app.options.detail() }),
+        resolver: Resolver::new(
+            Detail { lines: true, ..app.options.detail() },
+            &app.annotator.finder.store.held,
+        ),
         has_lines: app.options.detail().lines,
         app,
         screen: Screen::take().context("cannot use the terminal; try --stdio")?,
@@ -239,7 +250,10 @@ impl<F: Feed> Session<'_, F> {
         }
         self.has_lines = self.live.is_none();
         match self.has_lines {
-            true => self.resolver.finish(self.profile),
+            true => {
+                self.app.annotator.finder.store.open_dwarf(self.profile);
+                self.resolver.finish(self.profile);
+            }
             false => self.resolver.refresh(self.profile),
         }
         self.has_lines
@@ -265,7 +279,8 @@ impl<F: Feed> Session<'_, F> {
             Ok(profile) => {
                 timeline.shown = window;
                 self.app.event = self.app.event.min(profile.layout.events.len().saturating_sub(1));
-                *self.profile = profile;
+                (*self.profile, self.has_lines) = (profile, false);
+                self.look_up_lines();
                 self.show(false);
             }
             Err(error) => self.app.message = Some(format!("{error:#}")),

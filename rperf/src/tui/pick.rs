@@ -6,12 +6,12 @@ use super::code::CodeView;
 use super::flame::FlameView;
 use super::pane::Pane;
 use crate::annotate::{Flow, Host, Subject, hosts};
-use crate::output::names::bare;
 use crate::profile::{CUT, Extra, Function, Id, Location, Profile, Sample, Unit};
 use crate::view::branch_keys::{SYMBOL_FROM, SYMBOL_TO};
 use crate::view::call_graph::Shape;
 use crate::view::flame::{self, Kind};
 use crate::view::keys::{self, Needs};
+use crate::view::names::bare;
 use crate::view::{Key, Options};
 
 pub struct Picked {

@@ -6,7 +6,7 @@ use super::annotator::Annotator;
 use super::app::App;
 use super::draw;
 use super::status::Status;
-use crate::annotate::Finder;
+use crate::annotate::example::finder;
 use crate::profile::Profile;
 use crate::profile::example::{add, empty, hybrid, stacks};
 use crate::view::{Options, keys};
@@ -29,7 +29,7 @@ pub fn screen_after_refresh(
         call_graph: Some(Default::default()),
         ..Options::default()
     };
-    let annotator = Annotator::new(Finder::new(None).unwrap(), Default::default());
+    let annotator = Annotator::new(finder(), Default::default());
     let mut app = App::new(options, Status::new("./app".to_owned(), true), annotator);
     let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
     app.rebuild(profile);

@@ -16,6 +16,7 @@ pub mod hierarchy;
 pub mod keys;
 pub mod latency;
 pub mod load_keys;
+pub mod names;
 mod numbering;
 mod row;
 #[cfg(test)]

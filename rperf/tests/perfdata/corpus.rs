@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use libtest_mimic::{Completion, Trial};
-use rperf::perfdata::Input;
+use rperf::pipeline::Input;
 use rperf::profile::Detail;
 use serde_json::Value;
 

@@ -1,8 +1,8 @@
 //! Each part of the format, on recordings whose answers are known.
 
 use perf_event_open_sys::bindings as abi;
-use rperf::perfdata::Attr;
-use rperf::perfdata::sample::Sample;
+use rperf::perf::Attr;
+use rperf::perf::sample::Sample;
 
 use crate::reading::read;
 use crate::writer::{KERNEL_START, Writer, pair, string, text, words};
@@ -160,7 +160,7 @@ fn every_field_of_a_sample_is_found() {
     assert_eq!([it.id, it.ip, it.time, it.address, it.stream_id, it.period], [1, 2, 5, 6, 7, 9]);
     assert_eq!([it.pid, it.tid, it.cpu], [3, 4, 8]);
     assert_eq!(it.counters.by_id().unwrap().collect::<Vec<_>>(), [(12, 10)]);
-    assert_eq!((it.call_chain.as_flattened(), it.raw), (&*words(&[13]), &[14, 0, 0, 0][..]));
+    assert_eq!((it.callchain.as_flattened(), it.raw), (&*words(&[13]), &[14, 0, 0, 0][..]));
     assert_eq!(it.branches.hardware_index, Some(15));
     assert_eq!(it.branches.entries.as_flattened().as_flattened(), words(&[16, 17, 18]));
     assert_eq!(it.branches.counters.as_flattened(), words(&[19]));

@@ -7,8 +7,8 @@ use std::path::Path;
 use std::process::Command;
 
 use libtest_mimic::{Completion, Trial};
-use rperf::collect::Twin;
 use rperf::profile::{BranchStats, Detail, Extras};
+use rperf::sources::bpf::TestRun;
 use rperf_common::branch::{Entry, Flags};
 use rperf_common::fold_log::{Kind, Record};
 use rperf_common::load::Load;
@@ -132,8 +132,8 @@ fn data_sources(folder: &Path) {
 }
 
 /// Gives `read` the kind, count, values and key of each record.
-fn drain(twin: &mut Twin, mut read: impl FnMut(Kind, u64, &[u64], &[u64])) {
-    twin.drain(|log| {
+fn drain(program: &mut TestRun, mut read: impl FnMut(Kind, u64, &[u64], &[u64])) {
+    program.drain(|log| {
         assert_eq!(log.head.tallies[0].lost, 0);
         for record in log.records() {
             if let Record::Samples { kind, count, values, key, .. } = record {
@@ -144,19 +144,19 @@ fn drain(twin: &mut Twin, mut read: impl FnMut(Kind, u64, &[u64], &[u64])) {
 }
 
 fn twin_branches(folder: &Path) {
-    let mut twin = Twin::load(Detail::EVERYTHING.extras).unwrap();
+    let mut program = TestRun::load(Detail::EVERYTHING.extras).unwrap();
     for name in WITH_BRANCHES.into_iter().chain(["made-branch-types"]) {
         let file = fs::read(folder.join(format!("{name}.data"))).unwrap();
         let (mut fed, mut folded) = (BTreeMap::<Entry, u64>::new(), BTreeMap::new());
         let mut stats = BranchStats::default();
         for samples in raw::samples(&file).chunks(100) {
             for entries in samples.iter().map(raw::entries) {
-                twin.sample_branches(&entries).unwrap();
+                program.sample_branches(&entries).unwrap();
                 for [from, to, flags] in entries {
                     *fed.entry([from, to, flags & Flags::mask(true)]).or_default() += 1;
                 }
             }
-            drain(&mut twin, |kind, count, values, key| match kind {
+            drain(&mut program, |kind, count, values, key| match kind {
                 Kind::Branch => *folded.entry(key.try_into().unwrap()).or_default() += count,
                 _ => stats.add(bytemuck::cast_slice(values).iter().map(|&it: &u32| it.into())),
             });
@@ -170,7 +170,7 @@ fn twin_branches(folder: &Path) {
 fn twin_loads(folder: &Path) {
     let file = fs::read(folder.join("made-loads-ppc64le.data")).unwrap();
     for weights in [true, false] {
-        let mut twin = Twin::load(Extras { weights, ..Extras::default() }).unwrap();
+        let mut program = TestRun::load(Extras { weights, ..Extras::default() }).unwrap();
         for sample in raw::samples(&file) {
             let [first, second, third] = sample.weights;
             let load = Load {
@@ -179,10 +179,10 @@ fn twin_loads(folder: &Path) {
                 weights: first | second << 32 | third << 48,
                 data_address: sample.address,
             };
-            twin.sample_load(load).unwrap();
+            program.sample_load(load).unwrap();
         }
         let (mut by_weights, mut latency) = (BTreeMap::new(), 0);
-        drain(&mut twin, |_, count, values, key| {
+        drain(&mut program, |_, count, values, key| {
             let name = format!("{} {} {}", key[2] as u32, (key[2] >> 32) as u16, key[2] >> 48);
             *by_weights.entry(name).or_default() += count;
             latency += values[1];

@@ -1,7 +1,7 @@
 //! The samples of a plain recording in file mode, as they were written.
 
-use rperf::perfdata::Attr;
-use rperf::perfdata::sample::Sample;
+use rperf::perf::Attr;
+use rperf::perf::sample::Sample;
 use rperf_common::branch::Entry;
 
 /// All events must have the fields of the first.

@@ -6,7 +6,7 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::Result;
-use rperf::perfdata::{self, Input, Request};
+use rperf::pipeline::{self, Input, Request};
 use rperf::profile::{Detail, Id, Location, Precision, Profile};
 
 pub const FILES: Detail = Detail { precision: Precision::File, ..Detail::EVERYTHING };
@@ -22,8 +22,10 @@ pub type Rows = BTreeMap<[String; 3], (u64, u64)>;
 pub fn read_input(input: Input, detail: Detail, symfs: Option<&Path>) -> Result<Reading> {
     let warnings = RefCell::new(Vec::new());
     let warn = |line: &str| warnings.borrow_mut().push(line.to_owned());
-    let profile =
-        perfdata::read(input, &Request { detail, symfs, progress: &|_| {}, warn: &warn })?;
+    let profile = pipeline::read_perf_data(
+        input,
+        &Request { detail, symfs, debuginfod: None, progress: &|_| {}, warn: &warn },
+    )?;
     Ok(Reading { profile, warnings: warnings.into_inner() })
 }
 

@@ -20,6 +20,10 @@ pub enum Need {
     BranchStacks,
     OneCoreType,
     NoPmu,
+    /// An ordinary user may sample their own processes.
+    UserSampling,
+    /// Not emulated, so that times and rates are real.
+    RealSpeed,
     FileSystem(&'static str),
 }
 
@@ -66,6 +70,14 @@ impl Need {
                 "branch stacks: cargo xtask vm power10".into(),
             ),
             Self::OneCoreType => (pmus() <= 1, "a machine with one core type".into()),
+            Self::UserSampling => {
+                let paranoia = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
+                (
+                    paranoia.trim().parse::<i32>().unwrap() <= 2,
+                    "perf_event_paranoid of 2 or less".into(),
+                )
+            }
+            Self::RealSpeed => (!is_guest(), "a machine that is not emulated".into()),
             Self::NoPmu => (pmus() == 0, "a machine without a PMU".into()),
             Self::FileSystem(name) => {
                 let known = fs::read_to_string("/proc/filesystems").unwrap();

@@ -20,6 +20,7 @@ pub struct Document {
 
 #[derive(Default, Deserialize)]
 pub struct Collector {
+    pub source: String,
     pub records: u64,
     pub kernel_bytes: u64,
     pub cpu_seconds: f64,
@@ -35,6 +36,7 @@ pub struct Table {
     pub samples: u64,
     pub period: u64,
     pub lost: u64,
+    pub lost_period: u64,
     pub unsampled: u64,
     pub by_core_type: BTreeMap<String, Count>,
     pub rows: Vec<Row>,
@@ -129,12 +131,25 @@ impl Profile {
         assert_near(rows.period() as f64 / 1e6, milliseconds, milliseconds * 0.3, self);
     }
 
+    /// Asserts that the time shown, lost and unsampled is within 5% of what the workload's `account`
+    /// step wrote to `file`.
+    #[track_caller]
+    pub fn assert_adds_up(&self, file: &str) {
+        let charged = std::fs::read_to_string(file).unwrap().parse::<f64>().unwrap() / 1e6;
+        let total = self.total(|table| table.period + table.lost_period + table.unsampled);
+        assert_near(total as f64 / 1e6, charged, charged * 0.05, self);
+    }
+
+    /// The percentage of the time that is in `rows`.
+    pub fn share(&self, rows: Rows) -> f64 {
+        100.0 * rows.period() as f64 / self.total(|table| table.period) as f64
+    }
+
     /// Asserts each function's share of the whole, within 3 points.
     #[track_caller]
     pub fn assert_shares(&self, shares: &[(&str, f64)]) {
-        let whole = self.total(|table| table.period) as f64;
         for &(name, share) in shares {
-            let actual = 100.0 * self.sym(name).period() as f64 / whole;
+            let actual = self.share(self.sym(name));
             assert_near(actual, share, 3.0, format_args!("{name} in {self}"));
         }
     }

@@ -10,7 +10,6 @@ use super::{Process, workload_path};
 
 const FIXTURES: &[(&str, &str)] = &[
     ("Hot.java", include_str!("../../fixtures/Hot.java")),
-    ("calls.cc", include_str!("../../fixtures/calls.cc")),
     ("checksum.cc", include_str!("../../fixtures/checksum.cc")),
     ("hot.js", include_str!("../../fixtures/hot.js")),
     ("inlined.c", include_str!("../../fixtures/inlined.c")),

@@ -5,7 +5,7 @@ use crate::harness::*;
 crate::tests! {
     needs [Root, Guest];
     integrity_changes_nothing,
-    confidentiality_is_named_with_its_remedy,
+    confidentiality_leaves_user_code_and_is_named,
 }
 
 fn lock_down(level: &str) {
@@ -18,15 +18,11 @@ fn integrity_changes_nothing() {
     assert_eq!(profile.sym("touch_page").samples(), 100, "{profile}");
 }
 
-fn confidentiality_is_named_with_its_remedy() {
+fn confidentiality_leaves_user_code_and_is_named() {
     lock_down("confidentiality");
-    let (scratch, words) = (Scratch::new(), ["locked down", "lockdown=integrity"]);
-    let [file, folder] = ["file", "folder"].map(|name| scratch.path(name));
-    for command in ["top", "top -g", &format!("record -o {file}"), &format!("agent --dir {folder}")]
-    {
-        rperf(&format!("{command} --duration 0.1s")).assert_refusal(1, &words);
-    }
-    assert!(!std::fs::exists(file).unwrap());
+    let profile = profile(FAULTS, &workload("faults=100"));
+    assert_eq!(profile.sym("touch_page").samples(), 100, "{profile}");
+    assert!(profile.notes().contains("locked down"), "{profile}");
     let doctor = rperf("doctor");
     assert!(doctor.stdout.contains("lockdown=integrity"), "{doctor}");
     // Counting needs no BPF.

@@ -39,10 +39,12 @@ mod roots;
 mod service;
 mod shared_folders;
 mod stacks;
+mod stalls;
 mod stat;
 mod symbols;
 mod totals;
 mod tui;
+mod unprivileged;
 mod wide;
 
-topics!(counting events processes files totals symbols debug_files naming stacks roots foreign_files kernel output recording annotate agent flamegraph diff errors privileges tui core_types hybrid branches loads stat like_perf generated hostile_programs hostile_names shared_folders interruptions machine service wide lockdown);
+topics!(counting events processes files totals symbols debug_files naming stacks roots foreign_files kernel output recording annotate agent flamegraph diff errors privileges unprivileged stalls tui core_types hybrid branches loads stat like_perf generated hostile_programs hostile_names shared_folders interruptions machine service wide lockdown);

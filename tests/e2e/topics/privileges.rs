@@ -6,7 +6,7 @@ crate::tests! {
     needs [Root, Program("setpriv"), Program("prlimit")];
     doctor_is_content_with_root,
     perfmon_and_bpf_capabilities_are_enough,
-    without_privileges_one_line_names_the_remedy,
+    doctor_names_what_an_ordinary_user_lacks,
     a_low_soft_limit_on_files_is_raised,
     a_low_hard_limit_on_files_is_named,
     programs_beyond_the_limit_on_files_are_explained [Program("cc")],
@@ -47,8 +47,7 @@ fn perfmon_and_bpf_capabilities_are_enough() {
     }
 }
 
-fn without_privileges_one_line_names_the_remedy() {
-    count_faults_through(NOBODY).assert_refusal(1, &["sudo", "CAP_PERFMON", "CAP_BPF"]);
+fn doctor_names_what_an_ordinary_user_lacks() {
     let doctor = run_through(NOBODY, |_| "doctor".into());
     assert!(doctor.stdout.contains("CAP_BPF"), "{doctor}");
 }

@@ -125,7 +125,7 @@ fn each_of_2000_threads_is_counted() {
     let flags = format!("{FAULTS} -s pid,sym --symbols touch_page -p {}", target.pid());
     let stat = format!("stat -e page-faults,cpu-clock --duration 0.1s -p {}", target.pid());
     Process::spawn(&mut with_advised_limit(&stat)).finish().success();
-    let mut top = with_advised_limit(&format!("top {flags}"));
+    let mut top = top(&flags);
     // Room for all of them, in case a busy machine keeps rperf waiting.
     top.env("RPERF_LOG_BYTES", "500000");
     let profile = Attached::spawn(top).follow(target);

@@ -57,6 +57,7 @@ fn perform(step: &str, block: impl Fn() + Sync) {
         "move" => fs::rename(arguments[0], arguments[1]).expect(step),
         "delete" => fs::remove_file(text).expect(step),
 
+        "account" => tasks::write_cpu_time(text),
         "name" => tasks::rename(text),
         "pin" => tasks::pin(number() as usize),
         "user" => tasks::become_user(number() as u32),
@@ -64,6 +65,7 @@ fn perform(step: &str, block: impl Fn() + Sync) {
         "file-limit" => tasks::limit_files(number()),
         "cgroup" => fs::write(format!("{text}/cgroup.procs"), "0").expect(step),
         "bind" => tasks::bind(arguments[0], arguments[1]),
+        "hung-mount" => tasks::mount_hung(arguments[0], Duration::from_millis(number())),
         "overlay" => tasks::mount_overlay(arguments[0], arguments[1], arguments[2]),
 
         "descend" => frames::descend(number(), &block),
@@ -74,6 +76,8 @@ fn perform(step: &str, block: impl Fn() + Sync) {
 
         "repeat" => (0..number()).for_each(|_| block()),
         "thread" => thread::scope(|scope| drop(scope.spawn(&block))),
+        "burst" => tasks::burst(number(), &block),
+        "leave" => tasks::outlive_main_thread(&block),
         "threads" => tasks::crowd(number(), &block),
         "fork" => (0..number()).for_each(|_| tasks::reap(tasks::fork(None, &block))),
         "fork-as" => tasks::reap(tasks::fork(Some(number() as i32), &block)),

@@ -62,6 +62,48 @@ pub fn crowd(count: u64, block: impl Fn() + Sync) {
     });
 }
 
+/// Starts so many threads, which then all run `block` at once.
+pub fn burst(count: u64, block: impl Fn() + Sync) {
+    let gate = Barrier::new(count as usize);
+    std::thread::scope(|scope| {
+        for _ in 0..count {
+            let work = || {
+                gate.wait();
+                block();
+            };
+            std::thread::Builder::new().stack_size(64 << 10).spawn_scoped(scope, work).unwrap();
+        }
+    });
+}
+
+/// Runs `block` on another thread once the main one has exited, and then ends the process.
+pub fn outlive_main_thread(block: impl Fn() + Sync) {
+    let has_left = || std::fs::read_to_string("/proc/self/stat").unwrap().contains(") Z ");
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !has_left() {
+                std::thread::yield_now();
+            }
+            block();
+            std::process::exit(0);
+        });
+        // SAFETY: the main thread's stack stays mapped, so all that the other one borrows does too.
+        unsafe { libc::syscall(libc::SYS_exit, 0) };
+    });
+}
+
+/// Writes the nanoseconds that the kernel has charged to this process and to those that it waited for.
+pub fn write_cpu_time(path: &str) {
+    let used = [libc::RUSAGE_SELF, libc::RUSAGE_CHILDREN].map(|who| {
+        // SAFETY: a `rusage` is plain numbers, and the pointer is to one.
+        let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
+        // SAFETY: as above.
+        checked(unsafe { libc::getrusage(who, &mut usage) });
+        [usage.ru_utime, usage.ru_stime].map(|time| (time.tv_sec * 1_000_000 + time.tv_usec) * 1000)
+    });
+    std::fs::write(path, used.as_flattened().iter().sum::<i64>().to_string()).unwrap();
+}
+
 /// Runs `block` in a child, which gets the `wanted` pid if there is one.
 pub fn fork(wanted: Option<i32>, block: impl FnOnce()) -> Pid {
     // SAFETY: the workload has one thread here, and the array is a whole `clone_args`.
@@ -141,4 +183,13 @@ pub fn mount_overlay(top: &str, bottom: &str, place: &str) {
     assert_eq!(std::process::id(), 1, "mount only inside `namespaces`");
     let options = CString::new(format!("lowerdir={top}:{bottom}")).unwrap();
     mount("overlay", place, "overlay", MountFlags::empty(), &*options).unwrap();
+}
+
+/// Mounts a FUSE file system that answers nothing, and fails every request after `time`.
+pub fn mount_hung(place: &str, time: Duration) {
+    assert_eq!(std::process::id(), 1, "mount only inside `namespaces`");
+    let device = std::fs::File::options().read(true).write(true).open("/dev/fuse").unwrap();
+    let options = format!("fd={},rootmode=40000,user_id=0,group_id=0", device.as_raw_fd());
+    mount("hung", place, "fuse", MountFlags::empty(), &*CString::new(options).unwrap()).unwrap();
+    fork(None, || std::thread::sleep(time));
 }

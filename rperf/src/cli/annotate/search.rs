@@ -40,7 +40,7 @@ impl Search<'_> {
         };
         let mut named = candidates.named(typed);
         if named.matches.is_empty() {
-            self.add_inlined_frames(profile)?;
+            self.add_inlined_frames(profile);
             let candidates = Candidates::new(profile, self.filter, &files);
             named = candidates.named(typed);
             if named.matches.is_empty() {
@@ -77,13 +77,12 @@ impl Search<'_> {
     }
 
     /// This reads the DWARF of all that was sampled, so it waits until no other name has matched.
-    fn add_inlined_frames(&self, profile: &mut Profile) -> Result<()> {
-        self.args.input.symbols.offer_dwarf(profile)?;
+    fn add_inlined_frames(&self, profile: &mut Profile) {
+        self.finder.store.open_dwarf(profile);
         profile.sources.lines.clear();
         let had_stacks = std::mem::replace(&mut profile.layout.has_stacks, true);
-        Resolver::new(Detail::EVERYTHING).finish(profile);
+        Resolver::new(Detail::EVERYTHING, &self.finder.store.held).finish(profile);
         profile.layout.has_stacks = had_stacks;
-        Ok(())
     }
 
     fn no_samples(&self, profile: &Profile) -> Error {

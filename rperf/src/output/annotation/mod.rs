@@ -3,11 +3,11 @@
 pub mod json;
 pub mod text;
 
-use super::names::{bare, fit, printable};
 use super::units;
 use crate::annotate::{Counts, Flow, Listing, SourceLine, Tally};
 use crate::profile::{Count, Profile, Slice, Unit};
 use crate::view::Options;
+use crate::view::names::{bare, fit, printable};
 
 /// What a share is of, and what it counts, by perf's names.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]

@@ -6,8 +6,8 @@ use indexmap::IndexMap;
 
 use super::{Measure, Page};
 use crate::annotate::{File, Listing, Subject};
-use crate::output::names::printable;
 use crate::profile::Count;
+use crate::view::names::printable;
 
 const NAME_WIDTH: usize = 160;
 /// perf's threshold for its summary of lines.

@@ -5,10 +5,10 @@ use std::io::{self, Write};
 use super::{percent, sentence, verdict};
 use crate::output::columns::{Column, Sheet};
 use crate::output::grid::Grid;
-use crate::output::names::printable;
 use crate::output::text::Style;
 use crate::output::units;
 use crate::view::diff::{Change, Diff, DiffRow, DiffTable};
+use crate::view::names::printable;
 
 const SIDES: [&str; 2] = ["Before", "After"];
 

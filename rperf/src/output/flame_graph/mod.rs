@@ -7,12 +7,12 @@ use std::io::{self, Write};
 
 use foldhash::quality::FixedState;
 
-use super::names::printable;
 use super::units::{self, Measure};
 use crate::profile::Profile;
 use crate::view::Options;
 use crate::view::call_tree::{Node, ROOT};
 use crate::view::flame::{Flame, Kind, Label};
+use crate::view::names::printable;
 
 /// Frames below one part in this many are left out: about a tenth of a pixel.
 pub(super) const RESOLUTION: u64 = 10_000;

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use crate::output::names::{bare, caption, fit, printable};
+use crate::view::names::{bare, caption, fit, printable};
 
 /// In pixels. A browser stretches the width to its window's.
 const WIDTH: f64 = 1200.0;

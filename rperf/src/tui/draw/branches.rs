@@ -5,7 +5,6 @@ use ratatui::text::{Line, Span};
 
 use super::shares;
 use crate::output::columns::label;
-use crate::output::names::{fit, printable};
 use crate::output::summary::branch_facts;
 use crate::profile::Profile;
 use crate::tui::app::App;
@@ -13,6 +12,7 @@ use crate::tui::pane::Pane;
 use crate::tui::search::row_has;
 use crate::tui::theme;
 use crate::view::branch_keys::{MISPREDICT, SYMBOL_FROM, SYMBOL_TO};
+use crate::view::names::{fit, printable};
 use crate::view::{self, Condition, Options, Table};
 
 const MISPREDICTED_ROWS: usize = 5;

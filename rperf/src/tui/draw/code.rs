@@ -7,12 +7,12 @@ use ratatui::text::{Line, Span, Text};
 use unicode_width::UnicodeWidthStr;
 
 use crate::output::annotation::{Column, Measure, Page};
-use crate::output::names::wrapped;
-use crate::output::names::{fit, printable};
 use crate::profile::Profile;
 use crate::tui::app::App;
 use crate::tui::code::CodeView;
 use crate::tui::theme;
+use crate::view::names::wrapped;
+use crate::view::names::{fit, printable};
 
 /// The room that an instruction needs. Columns of counts give way to it.
 const CODE_WIDTH: usize = 30;

@@ -10,11 +10,11 @@ use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
 use crate::output::flame_graph::facts;
-use crate::output::names::{caption, fit, printable};
 use crate::profile::Profile;
 use crate::tui::flame::FlameView;
 use crate::tui::theme;
 use crate::view::call_tree::{Node, ROOT};
+use crate::view::names::{caption, fit, printable};
 
 pub fn render(
     frame: &mut Frame,

@@ -4,13 +4,13 @@ use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use crate::output::names::{printable, wrapped};
 use crate::profile::Profile;
 use crate::tui::app::{App, Mode};
 use crate::tui::bindings;
 use crate::tui::flame::FlameView;
 use crate::tui::theme;
 use crate::view::call_tree::ROOT;
+use crate::view::names::{printable, wrapped};
 
 /// The lines of the app's message, which takes the place of all else.
 pub fn message(app: &App, width: usize) -> Vec<Line<'static>> {

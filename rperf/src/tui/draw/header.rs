@@ -6,12 +6,12 @@ use ratatui::text::{Line, Span};
 
 use crate::annotate::by_origin;
 use crate::output::columns::Sheet;
-use crate::output::names::{clip, fit, printable, wrapped};
 use crate::output::units::Measure;
 use crate::output::{summary, units};
 use crate::profile::{Count, Profile};
 use crate::tui::app::App;
 use crate::tui::{calls, theme};
+use crate::view::names::{clip, fit, printable, wrapped};
 use crate::view::{Filter, Table};
 
 pub fn lines(app: &App, profile: &Profile, area: Rect) -> Vec<Line<'static>> {

@@ -8,13 +8,13 @@ use ratatui::widgets::{Block, BorderType, Clear, Padding, Paragraph};
 
 use crate::annotate::File;
 use crate::output::columns::label;
-use crate::output::names::{columns, printable, wrapped};
 use crate::profile::Profile;
 use crate::tui::app::App;
 use crate::tui::bindings::{self, Binding, Screen};
 use crate::tui::pane::Pane;
 use crate::tui::theme;
 use crate::view::keys;
+use crate::view::names::{columns, printable, wrapped};
 
 /// The border and padding on both sides.
 const MARGIN: u16 = 4;

@@ -7,12 +7,12 @@ use ratatui::text::{Line, Span, Text};
 use unicode_width::UnicodeWidthStr;
 
 use crate::output::columns::{Column, Sheet};
-use crate::output::names::{fit, printable};
 use crate::output::units;
 use crate::profile::Profile;
 use crate::tui::calls::CallLine;
 use crate::tui::pane::Pane;
 use crate::tui::theme;
+use crate::view::names::{fit, printable};
 use crate::view::{Options, Row};
 
 const GAP: usize = 2;
@@ -237,7 +237,7 @@ fn call_cell(
         Some(column) if is_last_name(sheet, column) => {
             let name =
                 printable(profile.names[profile.function_at(call.location).name].demangled())
-                    + crate::output::names::inlined_mark(
+                    + crate::view::names::inlined_mark(
                         profile.function_at(call.location).is_inlined,
                     );
             let outer = if options.hierarchy { options.keys.len() } else { 1 };

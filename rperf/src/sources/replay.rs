@@ -1,0 +1,166 @@
+//! Tells a sink what perf's records say, from a ring or from a file.
+
+use perf_event_open_sys::bindings as abi;
+use rperf_common::branch::{self, COUNTERS, Flags};
+use rperf_common::config::Arch;
+use rperf_common::load::Load;
+use rperf_common::unwind::Target;
+
+use super::threads::Threads;
+use super::{Address, Sample, Sink, Span, Task, UserStack};
+use crate::perf::record::Mode;
+use crate::perf::{Attr, Event, TaskId, sample};
+use crate::profile::{Count, Detail};
+use crate::unwind;
+
+/// A sample, and what its record does not hold.
+pub struct Recorded<'a> {
+    pub sample: sample::Sample<'a>,
+    pub mode: Mode,
+    pub attr: &'a Attr,
+    pub time: u64,
+    pub core_type: u16,
+}
+
+pub struct Replay {
+    pub threads: Threads,
+    /// The machine whose stacks are copied into samples, if rperf can walk them.
+    pub machine: Option<(Arch, Target)>,
+    detail: Detail,
+    callchain: Vec<Address>,
+}
+
+impl Replay {
+    pub fn new(detail: Detail) -> Self {
+        let mut threads = Threads::default();
+        threads.name(TaskId::main_thread(0), b"swapper");
+        Self { threads, machine: None, detail, callchain: Vec::new() }
+    }
+
+    pub fn event(&mut self, time: u64, mut event: Event, sink: &mut impl Sink) {
+        match &mut event {
+            Event::Fork { parent, child, .. } => self.threads.fork(*parent, *child),
+            Event::Comm { task, name, is_exec } => {
+                self.threads.name(*task, name);
+                if *is_exec {
+                    self.threads.exec(*task);
+                }
+            }
+            Event::Mmap { task, .. } if task.pid == u32::MAX => *task = self.threads.get(*task).0,
+            // The main thread may exit long before the others.
+            Event::Exit { task } if !self.threads.exit(*task) => return,
+            Event::Exit { task } => task.tid = task.pid,
+            _ => {}
+        }
+        sink.event(time, event);
+    }
+
+    /// Counts a sample for one event. Only its own event gets its branches and memory access.
+    #[inline]
+    pub fn sample(
+        &mut self,
+        recorded: &Recorded,
+        (event, period): (u16, u64),
+        is_own_event: bool,
+        sink: &mut impl Sink,
+    ) {
+        let &Recorded { ref sample, mode, attr, time, core_type } = recorded;
+        let (id, comm) = self.threads.get(TaskId { pid: sample.pid, tid: sample.tid });
+        let (span, cgroup, cpu) = (Span::at(time), sample.cgroup, sample.cpu);
+        let task = Task { id, image: None, span, comm, cgroup, event, core_type, cpu };
+        let (thread, ip) = (&mut sink.thread(&task), address(sample.ip, mode));
+
+        let mut counted = Sample::flat(ip, Count { samples: 1, period });
+        if self.detail.stacks {
+            self.callchain.clear();
+            call_sites(sample, mode, attr, &mut self.callchain);
+            counted.user_stack = self.machine.and_then(|machine| user_stack(sample, machine));
+            if let Some(stack) = counted.user_stack.filter(|_| mode != Mode::User) {
+                self.callchain.push(Address::User(stack.registers.pc));
+            }
+            counted.callchain = &self.callchain;
+        }
+        sink.sample(thread, counted);
+
+        let extras = self.detail.extras;
+        if is_own_event && extras.branches && attr.has_branches() {
+            let mut counts = [0; COUNTERS];
+            let entries = sample.branches.entries.iter().map(|it| it.map(u64::from_le_bytes));
+            for entry in entries.clone() {
+                branch::classify(entry, |counter| counts[counter] += 1);
+            }
+            sink.branch_counts(thread, &counts);
+            for [from, to, flags] in entries {
+                sink.branch(thread, [from, to, flags & Flags::mask(extras.cycles)], 1);
+            }
+        }
+        if is_own_event && extras.loads && attr.has_loads() {
+            let [latency, second, third] = sample.weights;
+            let load = Load {
+                code_address: sample.ip,
+                source: sample.data_source,
+                weights: latency.min(u32::MAX.into()) | second << 32 | third << 48,
+                data_address: sample.address,
+            };
+            let count = Count { samples: 1, period: load.cost() };
+            sink.load(thread, ip, load.reduced(extras.weights, true), count);
+        }
+    }
+}
+
+#[inline]
+fn address(address: u64, mode: Mode) -> Address {
+    match mode {
+        Mode::Kernel => Address::Kernel(address),
+        Mode::User => Address::User(address),
+        Mode::Guest | Mode::Other => Address::Other,
+    }
+}
+
+fn user_stack<'a>(
+    sample: &sample::Sample<'a>,
+    (arch, target): (Arch, Target),
+) -> Option<UserStack<'a>> {
+    let (registers, bytes) = (&sample.user_registers, sample.user_stack);
+    if bytes.is_empty() || registers.abi != u64::from(abi::PERF_SAMPLE_REGS_ABI_64) {
+        return None;
+    }
+    let registers = unwind::from_perf_registers(arch, |number| registers.get(number))?;
+    Some(UserStack { target, registers, bytes })
+}
+
+/// Adds an address inside each call instruction that led to a sample, innermost first.
+#[inline]
+fn call_sites(sample: &sample::Sample, sampled_in: Mode, attr: &Attr, sites: &mut Vec<Address>) {
+    // With `--call-graph lbr`, the branch stack holds the open calls of user code.
+    let has_calls = attr.branches(abi::PERF_SAMPLE_BRANCH_CALL_STACK);
+    let calls = if has_calls { sample.branches.entries } else { &[] };
+    // Each mode's part of the chain begins where it was interrupted, not at a return address.
+    let (mut mode, mut is_interrupted, mut is_first) = (Mode::User, true, true);
+    let mut has_user_frame = sampled_in == Mode::User;
+    for entry in sample.callchain.iter().copied().map(u64::from_le_bytes) {
+        if entry >= abi::PERF_CONTEXT_MAX {
+            mode = match entry {
+                abi::PERF_CONTEXT_KERNEL => Mode::Kernel,
+                abi::PERF_CONTEXT_USER => Mode::User,
+                abi::PERF_CONTEXT_HV => Mode::Other,
+                _ => break,
+            };
+            is_interrupted = true;
+            continue;
+        }
+        if mode == Mode::User && !is_interrupted && !calls.is_empty() {
+            break;
+        }
+        // The sampled instruction is no caller of itself.
+        if !(is_first && (mode == sampled_in || entry == sample.ip)) {
+            sites.push(address(entry.saturating_sub((!is_interrupted).into()), mode));
+        }
+        has_user_frame |= mode == Mode::User;
+        (is_interrupted, is_first) = (false, false);
+    }
+    if let Some([_, callee, _]) = calls.first().filter(|_| !has_user_frame) {
+        sites.push(Address::User(u64::from_le_bytes(*callee)));
+    }
+    sites.extend(calls.iter().map(|[call, ..]| Address::User(u64::from_le_bytes(*call))));
+}

@@ -1,0 +1,75 @@
+//! Tells a sink what the samples from the rings hold.
+
+use anyhow::Result;
+
+use crate::perf::record::Record;
+use crate::perf::{Attr, TaskId, sample};
+use crate::profile::Count;
+use crate::sources::choose::Chosen;
+use crate::sources::coverage::{Attachment, Coverage};
+use crate::sources::replay::{Recorded, Replay};
+use crate::sources::{Address, Plan, Sample, Sink, Task, this_machine};
+use crate::sys::procfs;
+
+/// All of an event's encodings ask for the same fields.
+pub(super) fn attrs(chosen: &[Chosen]) -> Vec<Attr> {
+    let first = |chosen: &Chosen| chosen.attrs().next().map(|(attr, _)| Attr::of(&attr));
+    chosen.iter().map(|chosen| first(chosen).unwrap_or_default()).collect()
+}
+
+pub struct RingDecoder {
+    pub replay: Replay,
+    attrs: Vec<Attr>,
+    machine: crate::machine::Machine,
+    /// Time in the kernel is known only for the target as a whole, and goes to its first thread.
+    first_thread: Option<TaskId>,
+}
+
+impl RingDecoder {
+    pub fn new(plan: &Plan, chosen: &[Chosen]) -> Result<Self> {
+        let mut replay = Replay::new(plan.detail);
+        replay.machine = Some(this_machine()?);
+        Ok(Self { replay, attrs: attrs(chosen), machine: plan.machine.clone(), first_thread: None })
+    }
+
+    /// Reads the names of the threads that are running, of which no record will tell.
+    pub fn learn_names(&mut self, coverage: &Coverage) {
+        let mut tids = Vec::new();
+        for attachment in &coverage.watched {
+            match *attachment {
+                Attachment::Thread { tid: 0, .. } => {}
+                Attachment::Thread { tid, .. } => tids.push(tid),
+                _ => tids = procfs::all().into_iter().flat_map(procfs::threads).collect(),
+            }
+        }
+        for tid in tids {
+            if let Some((pid, name)) = procfs::process_of(tid).zip(procfs::comm(tid)) {
+                self.replay.threads.name(TaskId { pid, tid }, &name);
+                self.first_thread.get_or_insert(TaskId { pid, tid });
+            }
+        }
+    }
+
+    /// The record has its period in place of its id.
+    pub fn sample(&mut self, time: u64, record: Record, event: u16, sink: &mut impl Sink) {
+        let attr = &self.attrs[usize::from(event)];
+        let Some(sample) = sample::Sample::parse(record.body, attr) else { return };
+        self.first_thread.get_or_insert(TaskId { pid: sample.pid, tid: sample.tid });
+        let core_type = self.machine.core_type_of(sample.cpu) as u16;
+        let recorded = Recorded { sample, mode: record.mode(), attr, time, core_type };
+        self.replay.sample(&recorded, (event, sample.id), true, sink);
+    }
+
+    pub fn add_kernel_time(
+        &mut self,
+        (event, core_type): (u16, u16),
+        count: Count,
+        sink: &mut impl Sink,
+    ) {
+        let named = self.first_thread.map(|id| self.replay.threads.get(id).1);
+        let comm = named.unwrap_or(b"[kernel]");
+        let task = Task { comm, event, core_type, cpu: u32::MAX, ..Task::default() };
+        let thread = &mut sink.thread(&task);
+        sink.sample(thread, Sample::flat(Address::Kernel(0), count));
+    }
+}
