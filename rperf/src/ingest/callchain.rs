@@ -98,6 +98,10 @@ impl<H: Host> Ingest<H> {
             self.rule_feed.iter_mut().for_each(|feed| feed.share_page(rules, offset));
             Some(rules.rule(offset))
         });
+        // The walk may have corrected the address of the frame that it began in.
+        if let Some(last) = addresses.last_mut().filter(|_| walked[known - 1] != registers.pc) {
+            *last = Address::User(walked[known - 1]);
+        }
         addresses.extend(walked[known..].iter().map(|&address| Address::walked(address)));
         let (pid, image, time) = (thread.id.pid, thread.image, thread.span.last);
         let view = self.view(thread);

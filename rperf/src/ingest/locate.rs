@@ -133,7 +133,9 @@ impl<H: Host> Ingest<H> {
             let inherited = self.processes.at(parent, forked_at).space.mappings().iter();
             found.extend(inherited.filter(|mapping| mapping.since < forked_at).cloned());
         }
-        let space = Rc::make_mut(&mut self.processes.at(id.pid, time).space);
+        let image = self.processes.at(id.pid, time);
+        image.before_gap.take_if(|_| !found.is_empty());
+        let space = Rc::make_mut(&mut image.space);
         found.into_iter().for_each(|mapping| space.fill(mapping));
     }
 
@@ -149,6 +151,11 @@ impl<H: Host> Ingest<H> {
     #[inline]
     fn current_view(&mut self, id: TaskId, identity: Option<u64>, span: Span) -> View {
         let image = self.processes.at(id.pid, span.last);
+        if let Some((space, known)) = image.before_gap.clone() {
+            // The process had gone before its mappings could be read again.
+            let (view, is_same) = (View::of(image, id, span.last), known.is_some() && known == identity);
+            return self.only_resident(View { space, ..view }, is_same);
+        }
         if id.pid == 0 || identity.is_none_or(|it| *image.identity.get_or_insert(it) == it) {
             return View::of(image, id, span.last);
         }
@@ -163,7 +170,7 @@ impl<H: Host> Ingest<H> {
     #[cold]
     fn view_in_gap(&mut self, id: TaskId, identity: Option<u64>, gap: Span) -> View {
         let before = self.processes.at(id.pid, gap.first);
-        let (mut view, known) = (View::of(before, id, gap.first), before.identity);
+        let (view, known) = (View::of(before, id, gap.first), before.identity);
         let is_same = match known.zip(identity) {
             Some((known, sampled)) => known == sampled,
             None => {
@@ -173,10 +180,14 @@ impl<H: Host> Ingest<H> {
                 view.space.has_same_program(&self.processes.at(id.pid, gap.last).space)
             }
         };
+        self.only_resident(view, is_same)
+    }
+
+    fn only_resident(&mut self, mut view: View, is_same: bool) -> View {
         let resident = is_same.then(|| self.resident_files(&view.space, view.owner));
         let resident = resident.unwrap_or_default();
         view.space = Rc::new(view.space.only(|mapping| resident.contains(&mapping.file.path)));
-        View { before_exec: None, is_in_gap: id.pid != 0, ..view }
+        View { before_exec: None, is_in_gap: view.owner.id.pid != 0, ..view }
     }
 
     /// The mapping that was at a user address for most of the thread's time, and its module.

@@ -28,6 +28,8 @@ pub struct Image {
     pub is_fork: bool,
     /// What the kernel said of the image in its first user-mode sample.
     pub identity: Option<u64>,
+    /// If it begins after lost records: the mappings and the identity of the image before them.
+    pub before_gap: Option<(Rc<AddressSpace>, Option<u64>)>,
     /// When its mappings were last read from the running process.
     pub read_at: u64,
     /// Whether it has gained mappings since their files were last opened.
@@ -142,8 +144,10 @@ impl Processes {
     pub(super) fn doubt(&mut self, pid: u32, time: u64) {
         let image = self.at(pid, time);
         if image.until.is_none() {
-            let (ancestors, generated) = (image.ancestors, Rc::default());
-            self.begin(pid, Image { since: time, ancestors, generated, ..Image::default() });
+            let known = || (Rc::clone(&image.space), image.identity);
+            let before_gap = image.is_complete.then(known).or(image.before_gap.clone());
+            let ancestors = image.ancestors;
+            self.begin(pid, Image { since: time, ancestors, before_gap, ..Image::default() });
         }
     }
 

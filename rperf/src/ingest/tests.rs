@@ -165,6 +165,15 @@ fn nothing_is_guessed_while_records_are_lost() {
 }
 
 #[test]
+fn a_process_that_has_gone_after_lost_records_is_not_guessed_either() {
+    let mut run = Run::new(&[]);
+    run.exec(10, 1, "/bin/host");
+    run.map(20, 1, "/a.so", 0x5000);
+    run.ingest.lost(Lost::Between(Span { first: 100, last: 200 }));
+    assert_eq!(run.at(250, 1, 0x5000), "[lost mappings]+0");
+}
+
+#[test]
 fn a_walk_by_old_mappings_is_cut_at_replaced_code() {
     let mut run = Run::new(&[]);
     run.exec(10, 1, "/bin/host");

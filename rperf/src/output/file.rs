@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, BufWriter, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -148,7 +148,7 @@ impl OutputPath {
         let flags = OFlags::WRONLY | OFlags::NOCTTY | OFlags::CLOEXEC;
         Ok(File::from(match &self.kind {
             Kind::Special(held) => {
-                fs::open(format!("/proc/self/fd/{}", held.as_raw_fd()), flags, Mode::empty())?
+                fs::open(crate::symbols::fd_path(held), flags, Mode::empty())?
             }
             _ => fs::openat(&self.folder, &self.name, flags | OFlags::APPEND, Mode::empty())?,
         }))

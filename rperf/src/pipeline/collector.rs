@@ -72,11 +72,19 @@ impl Collector {
         let (sent_updates, updates) = mpsc::sync_channel(MAX_WAITING_UPDATES);
         let shared = Arc::new(Shared::default());
         let (for_drain, for_ingest) = (Arc::clone(&shared), Arc::clone(&shared));
-        spawn("rperf-drain", move || threads::drain(source, &taken_orders, &drains, &for_drain))?;
+        // On a busy machine, a command could fill the log before these threads had run at all.
+        let (drain_is_ready, await_threads) = mpsc::channel::<()>();
+        let ingest_is_ready = drain_is_ready.clone();
+        spawn("rperf-drain", move || {
+            process::run_thread_promptly();
+            drop(drain_is_ready);
+            threads::drain(source, &taken_orders, &drains, &for_drain);
+        })?;
         spawn("rperf-ingest", move || {
             // It must open the files of a process before that has gone, and stacks that wait for
             // its rules are copied whole. The command inherits nothing from this thread.
             rustix::process::setpriority_process(None, -10).ok();
+            drop(ingest_is_ready);
             let host = LiveHost::new(side_band.clone(), kernel_names, hides_kernel);
             let mut ingest = Ingest::new(host, detail, rules);
             for pid in processes {
@@ -100,6 +108,7 @@ impl Collector {
             is_stopped: false,
             rates: None,
         };
+        await_threads.recv().ok();
         collector.watch = Watch::start(watched)?;
         collector.watch.command_pid().inspect(|&pid| collector.order(Order::CommandStarted(pid)));
         Ok((collector, profile))

@@ -63,7 +63,6 @@ pub fn drain(
     drains: &Sender<Drain>,
     shared: &Shared,
 ) {
-    process::run_thread_promptly();
     loop {
         let ready = source.wait();
         let has_room = shared.waiting_bytes.load(Relaxed) < MAX_WAITING_BYTES;

@@ -81,7 +81,7 @@ impl LiveSource {
 
         let (side_band, events) = (SharedSideBand::new(poller.clone()), Events::new(chosen));
         check_room(&plan, &events, 1)?;
-        let (mut sampler, decoder, rules, kernel_names) = match ring {
+        let (sampler, decoder, rules, kernel_names) = match ring {
             Some(limits) => {
                 let sampler = ring::Sampler::new(limits, &plan, poller.clone());
                 let decoder = ring::RingDecoder::new(&plan, &events.chosen)?;
@@ -93,10 +93,6 @@ impl LiveSource {
                 let decoder = Decoder::new(Some(bpf::LogDecoder::new(&plan)?), None);
                 (Sampler::Bpf(sampler.into()), decoder, rules, names)
             }
-        };
-        let processes = match &mut sampler {
-            Sampler::Bpf(sampler) => sampler.follow(&plan.target.scope)?,
-            Sampler::Ring(_) => ring::processes(&plan.target.scope)?,
         };
         let is_on_cgroups = matches!(plan.target.scope, Scope::Cgroups(_));
         let is_adaptive =
@@ -118,8 +114,7 @@ impl LiveSource {
             held,
             drained_at: 0,
         };
-        source.find_coverage(&processes);
-        source.open()?;
+        let processes = source.attach()?;
         (source.drained_at, source.began) = (process::now(), Instant::now());
         let (mut decoder, hides_kernel) = (decoder, ring.is_some_and(|ring| ring.hides_kernel));
         decoder.rings.iter_mut().for_each(|rings| rings.learn_names(&source.coverage));
@@ -133,6 +128,45 @@ impl LiveSource {
             hides_kernel,
             processes,
         })
+    }
+
+    /// Opens the events, and gives the target's processes that are running.
+    fn attach(&mut self) -> Result<Vec<u32>> {
+        if let Sampler::Ring(_) = self.sampler {
+            return self.attach_to_threads();
+        }
+        let scope = self.plan.target.scope.clone();
+        // Records begin before the list is made, so that no child falls between the two.
+        if let Scope::Tasks { pids, .. } = &scope {
+            self.find_coverage(pids);
+            self.side_band.lock().cover(&self.coverage.watched, &self.plan.machine.online)?;
+        }
+        let processes = match &mut self.sampler {
+            Sampler::Bpf(sampler) => sampler.follow(&scope)?,
+            Sampler::Ring(_) => Vec::new(),
+        };
+        self.find_coverage(&processes);
+        self.open().map(|()| processes)
+    }
+
+    /// Nothing shows whether a thread that is born meanwhile has inherited the events, so then this
+    /// starts over, a few times.
+    fn attach_to_threads(&mut self) -> Result<Vec<u32>> {
+        const ATTEMPTS: usize = 4;
+        let scope = self.plan.target.scope.clone();
+        let mut processes = ring::processes(&scope)?;
+        for _ in 0..ATTEMPTS {
+            self.close()?;
+            self.side_band.lock().cover(&[], &self.plan.machine.online)?;
+            self.find_coverage(&processes);
+            self.open()?;
+            processes = ring::processes(&scope).unwrap_or_default();
+            let is_known = |thread| self.coverage.watched.contains(thread);
+            if processes.is_empty() || ring::coverage(&scope, &processes).watched.iter().all(is_known) {
+                break;
+            }
+        }
+        Ok(processes)
     }
 
     /// `processes` are those of the target that the coverage may lack.

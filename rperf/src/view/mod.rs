@@ -4,6 +4,7 @@
 pub mod branch_keys;
 pub mod call_graph;
 pub mod call_tree;
+mod certainty;
 pub mod clones;
 mod cuts;
 pub mod data_source;

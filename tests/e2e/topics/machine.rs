@@ -60,7 +60,7 @@ fn a_lowered_sample_rate_is_obeyed_and_mentioned() {
     // The kernel takes no new rate while its own throttling is off.
     let _throttling = Setting::kernel("perf_cpu_time_max_percent", "99");
     let _rate = Setting::kernel("perf_event_max_sample_rate", "500");
-    let profile = profile(CLOCK, &workload("spin=first:400"));
+    let profile = profile(&format!("{CLOCK} -F 4000"), &workload("spin=first:400"));
     let rows = profile.sym("spin_first");
     assert!(rows.samples() > 0 && rows.period() == rows.samples() * 2_000_000, "{profile}");
     // At its limit the kernel throttles, which must show.

@@ -96,7 +96,8 @@ fn the_collector_reports_its_cost() {
     assert!(collector.cpu_seconds > 0.0, "{profile}");
     // SAFETY: the call takes a number and gives one.
     let cpus = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) } as u64;
-    let budget = (cpus * 256 + 64) << 10;
+    // The set of a command's pids takes 512 KiB.
+    let budget = (cpus * 256 + 64 + 512) << 10;
     assert!((1..=budget).contains(&collector.kernel_bytes), "{profile}");
 }
 

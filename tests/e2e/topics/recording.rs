@@ -190,9 +190,9 @@ fn go_agrees_on_the_top_functions_and_sees_no_addresses() {
         listing.lines().skip_while(|line| !line.contains("flat%")).skip(1).collect();
     assert_eq!(rows.len(), 2, "{listing}");
     for (theirs, ours) in rows.iter().zip(ours[0]["rows"].as_array().unwrap()) {
-        let microseconds = format!("{}us", ours["period"].as_u64().unwrap() / 1000);
+        let microseconds: f64 = theirs.split("us").next().unwrap().trim().parse().unwrap();
         assert!(
-            theirs.trim_start().starts_with(&microseconds)
+            (microseconds - ours["period"].as_f64().unwrap() / 1000.0).abs() < 0.01
                 && theirs.contains(ours["sym"].as_str().unwrap()),
             "{listing}\n{ours}"
         );

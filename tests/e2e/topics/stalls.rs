@@ -21,7 +21,7 @@ const WORK: &str = "repeat=250 [ renaming-faults=200 sleep=10 ]";
 fn an_unread_pipe_loses_nothing() {
     let mut target = Process::waiting(&workload(&format!("wait {WORK} wait")));
     let (mut reader, writer) = std::io::pipe().unwrap();
-    let flags = format!("--json -d 0.1s {FAULTS} -g -s comm,sym -p {}", target.pid());
+    let flags = format!("--json -d 0.1s {FAULTS} -g --no-children -s comm,sym -p {}", target.pid());
     let top = Process::spawn_into(&mut top(&flags), writer);
     let mut stdout = vec![0];
     reader.read_exact(&mut stdout).unwrap();
@@ -51,7 +51,7 @@ fn a_stopped_terminal_loses_nothing() {
 
 /// rperf looks for libc's debug file in the folder that hangs.
 fn a_hung_file_system_loses_nothing() {
-    let top = format!("{} top --json {FAULTS} -g -s sym -- {}", rperf_path(), workload(WORK));
+    let top = format!("{} top --json {FAULTS} -g --no-children -s sym -- {}", rperf_path(), workload(WORK));
     let (steps, began) = (
         format!("namespaces [ hung-mount=/usr/lib/debug:4000 exec {top} ]"),
         std::time::Instant::now(),

@@ -99,7 +99,10 @@ fn no_library_gets_the_samples_of_another_after_a_stop() {
     let line = format!("{host} {}", format!("{one} 0 {two} 3 ").repeat(turns));
     let mut target =
         Process::waiting(&workload(&format!("pin=0 wait fork=1 [ exec {line} ] wait")));
-    let top = Attached::new(&format!("{FAULTS} -s dso,sym -p {}", target.pid()));
+    let mut top = top(&format!("{FAULTS} -s dso,sym -p {}", target.pid()));
+    // The log must outlast the ring of records.
+    top.env("RPERF_LOG_BYTES", "500000");
+    let top = Attached::spawn(top);
     top.0.signal(Signal::STOP);
     target.resume();
     target.await_pause();

@@ -8,6 +8,7 @@ crate::tests! {
     needs [Root, Guest, SpareCpus(64)];
     start_up_grows_no_faster_than_the_cpus,
     the_needed_limit_on_files_is_named,
+    the_default_rate_is_a_twentieth_of_4_khz_on_64_busy_cpus,
 }
 
 fn bring_online(cpus: impl IntoIterator<Item = usize>) {
@@ -54,4 +55,13 @@ fn the_needed_limit_on_files_is_named() {
             .finish()
             .success();
     }
+}
+
+fn the_default_rate_is_a_twentieth_of_4_khz_on_64_busy_cpus() {
+    bring_online(1..64);
+    let _busy = Process::start(&workload("burst=64 [ spin=first:600000 ]"));
+    let profile = Profile::parse(rperf(&format!("top --json {CLOCK} -s sym --duration 1s")));
+    let samples = profile.total(|table| table.samples + table.lost);
+    println!("{samples} samples in a second");
+    assert!(profile.sym("spin_first").samples() > 0 && samples * 20 <= 64 * 4000, "{profile}");
 }

@@ -93,6 +93,10 @@ impl Drop for Arena {
 }
 
 impl Running<'_> {
+    pub fn first_pid(&self) -> u32 {
+        self.workers[0].0.id()
+    }
+
     /// Each worker's units of work per second, while `action` runs.
     pub fn pace_during<T>(&mut self, action: impl FnOnce() -> Result<T>) -> Result<(Vec<f64>, T)> {
         let (before, start) = (self.units()?, Instant::now());

@@ -70,10 +70,10 @@ pub fn tool(
     for command in [&mut command, &mut second] {
         command.current_dir(&folder).env("PERF_CONFIG", "/dev/null").env("DEBUGINFOD_URLS", "");
     }
-    for argument in tool.arguments.concat() {
-        command.arg(arena.expand(argument)?);
-    }
     let mut running = arena.start(workload)?;
+    for argument in tool.arguments.concat() {
+        command.arg(arena.expand(argument)?.replace("{pid}", &running.first_pid().to_string()));
+    }
     let (pace, session) = running.pace_during(|| {
         let session = Session::start(command, workload.names)?;
         thread::sleep(duration);

@@ -4,6 +4,7 @@ mod annotate;
 mod arena;
 mod bpf;
 mod branches;
+mod felt;
 mod footprint;
 mod large;
 mod large_inputs;
@@ -33,7 +34,7 @@ use crate::{run, tools};
 #[derive(clap::Args)]
 pub struct Options {
     /// The scenarios to run [default: all]
-    #[arg(value_name = "SCENARIO", value_parser = PossibleValuesParser::new(SCENARIOS.iter().map(|scenario| scenario.name).chain([annotate::NAME, stat::NAME, recording::NAME, soak::NAME, large::NAME, branches::NAME])))]
+    #[arg(value_name = "SCENARIO", value_parser = PossibleValuesParser::new(SCENARIOS.iter().map(|scenario| scenario.name).chain([annotate::NAME, stat::NAME, recording::NAME, soak::NAME, large::NAME, felt::NAME, branches::NAME])))]
     scenarios: Vec<String>,
     /// How long each tool runs
     #[arg(long, default_value_t = 60, value_parser = value_parser!(u64).range(3..=86_400))]
@@ -56,6 +57,9 @@ pub struct Options {
     /// The command that runs bpftrace, which may be several words
     #[arg(long, value_name = "COMMAND", env = "RPERF_PEER_BPFTRACE", default_value = "bpftrace")]
     bpftrace: String,
+    /// The command that runs profile-bee, which may be several words
+    #[arg(long, value_name = "COMMAND", env = "RPERF_PEER_PROFILE_BEE", default_value = "probee")]
+    profile_bee: String,
 }
 
 pub fn run(shell: &Shell, options: &Options) -> Result<()> {
@@ -67,12 +71,13 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
         None => run::build_release(shell)?,
     };
     if !rustix::process::geteuid().is_root() {
-        let Options { scenarios, seconds, perf, bpftrace, .. } = options;
+        let Options { scenarios, seconds, perf, bpftrace, profile_bee, .. } = options;
         let again = tools::as_root(shell, "env").arg(format!("PATH={}", env::var("PATH")?));
         let again = again.arg(env::current_exe()?).arg("bench").args(scenarios);
         let again = again.args(options.only.iter().map(|label| format!("--only={label}")));
         let again = again.args(options.no_baseline.then_some("--no-baseline"));
-        let again = again.args(["--perf", perf, "--bpftrace", bpftrace, "--rperf"]).arg(rperf);
+        let again = again.args(["--perf", perf, "--bpftrace", bpftrace]);
+        let again = again.args(["--profile-bee", profile_bee, "--rperf"]).arg(rperf);
         let again = again.args(
             options.corpus.iter().flat_map(|folder| ["--corpus".as_ref(), folder.as_os_str()]),
         );
@@ -84,13 +89,14 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
             Program::Rperf => return Command::new(&rperf),
             Program::Perf => options.perf.split_whitespace(),
             Program::Bpftrace => options.bpftrace.split_whitespace(),
+            Program::ProfileBee => options.profile_bee.split_whitespace(),
         };
         let mut command = Command::new(words.next().unwrap_or_default());
         command.args(words);
         command
     };
     // Asking also lets a wrapper unpack its program before the clock runs.
-    let versions = [Program::Rperf, Program::Perf, Program::Bpftrace].map(|program| {
+    let versions = [Program::Rperf, Program::Perf, Program::Bpftrace, Program::ProfileBee].map(|program| {
         let output = command(program).arg("--version").output().ok()?;
         output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
     });
@@ -123,6 +129,12 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
     }
     if is_chosen(large::NAME.to_owned()) {
         print!("{}", large::run(command, versions[Program::Perf as usize].is_some())?);
+    }
+    if is_chosen(felt::NAME.to_owned()) {
+        match versions[Program::Perf as usize] {
+            Some(_) => print!("{}", felt::run(command, Duration::from_secs(options.seconds))?),
+            None => println!("\nThe `{}` scenario is skipped: it needs perf.", felt::NAME),
+        }
     }
     if is_chosen(soak::NAME.to_owned()) {
         soak::run(command(Program::Rperf), Duration::from_secs(options.seconds))?;

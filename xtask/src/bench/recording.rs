@@ -34,7 +34,7 @@ const FORMS: [Form; 2] = [
     Form {
         label: "flat",
         arguments: &["--stdio", "--no-children", "-g", "none"],
-        times_less_cpu: 3.0,
+        times_less_cpu: 10.0,
     },
     Form { label: "default", arguments: &["--stdio"], times_less_cpu: 10.0 },
 ];

@@ -111,9 +111,8 @@ impl Report<'_> {
 
     fn verdict(&self, Target(label, goal): &Target) -> Vec<String> {
         let wanted = match goal {
-            Goal::TimesLessCpu(times) => format!("at least {times}x less own CPU"),
-            Goal::MemoryShare(share) => format!("memory at most {share}x the reference's RSS"),
-            Goal::BpfNanoseconds(most) => format!("at most {most} ns of BPF a sample"),
+            Goal::TimesLessCpu(other, times) => format!("{times}x less own CPU than {other}"),
+            Goal::MemoryShare(other, share) => format!("memory at most {share}x the RSS of {other}"),
             Goal::FirstRowsMilliseconds(most) => format!("first rows within {most} ms"),
             Goal::PercentAbove(other, most) => format!("at most {most}% above {other}"),
             Goal::PercentOfCpu(most) => format!("at most {most}% of one CPU"),
@@ -133,19 +132,15 @@ impl Report<'_> {
 
     fn judge(&self, cost: &Cost, goal: &Goal) -> Option<(String, bool)> {
         Some(match *goal {
-            Goal::TimesLessCpu(least) => {
-                let own = self.times_less(cost, |cost| cost.cpu)?;
-                let with_bpf = self.times_less(cost, Cost::cpu_with_bpf)?;
+            Goal::TimesLessCpu(other, least) => {
+                let other = self.cost(other)?;
+                let own = other.cpu.div_duration_f64(cost.cpu);
+                let with_bpf = other.cpu_with_bpf().div_duration_f64(cost.cpu_with_bpf());
                 (format!("{own:.1}x ({with_bpf:.1}x with BPF)"), own >= least)
             }
-            Goal::MemoryShare(most) => {
-                let share =
-                    cost.memory() as f64 / self.cost(self.scenario.reference)?.peak_rss as f64;
+            Goal::MemoryShare(other, most) => {
+                let share = cost.memory() as f64 / self.cost(other)?.peak_rss as f64;
                 (format!("{share:.2}x"), share <= most)
-            }
-            Goal::BpfNanoseconds(most) => {
-                let nanoseconds = cost.footprint.bpf_nanoseconds_per_sample?;
-                (format!("{nanoseconds:.0} ns"), nanoseconds <= most)
             }
             Goal::FirstRowsMilliseconds(most) => {
                 let milliseconds = cost.first_rows?.as_secs_f64() * 1e3;
@@ -229,11 +224,11 @@ mod tests {
         let reference = scenario.tools.iter().find(|tool| tool.label == scenario.reference);
         let rows = vec![
             (&scenario.tools[0], Outcome::Measured(Cost { footprint, ..cost(1, 40) })),
-            (reference.unwrap(), Outcome::Measured(cost(12, 100))),
+            (reference.unwrap(), Outcome::Measured(cost(24, 100))),
         ];
         let report = Report { scenario, baseline: vec![10.0, 100.0], rows }.to_string();
         let report = report.split_whitespace().collect::<Vec<_>>().join(" ");
-        for expected in ["12.0x (6.0x with BPF) | yes", "0.60x | **no**", "20.0% |", "not measured"]
+        for expected in ["24.0x (12.0x with BPF) | yes", "0.60x | **no**", "20.0% |", "not measured"]
         {
             assert!(report.contains(expected), "no {expected} in {report}");
         }

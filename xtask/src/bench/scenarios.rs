@@ -23,12 +23,14 @@ pub enum Program {
     Rperf,
     Perf,
     Bpftrace,
+    ProfileBee,
 }
 
 pub struct Tool {
     pub label: &'static str,
     pub program: Program,
-    /// Joined into one list. `{cgroup}` becomes the cgroup's name, and `{cgroup_id}` its id.
+    /// Joined into one list. `{cgroup}` becomes the cgroup's name, `{cgroup_id}` its id, and `{pid}`
+    /// that of the first worker.
     pub arguments: &'static [&'static [&'static str]],
     pub shows_rows: bool,
     /// Arguments of a second run of the program, on what the first wrote. Its cost is added.
@@ -39,11 +41,10 @@ pub struct Tool {
 pub struct Target(pub &'static str, pub Goal);
 
 pub enum Goal {
-    /// The reference uses at least this many times the CPU.
-    TimesLessCpu(f64),
-    /// Peak RSS plus kernel memory is at most this share of the reference's peak RSS.
-    MemoryShare(f64),
-    BpfNanoseconds(f64),
+    /// The tool with this label uses at least this many times the CPU.
+    TimesLessCpu(&'static str, f64),
+    /// Peak RSS plus kernel memory is at most this share of that tool's peak RSS.
+    MemoryShare(&'static str, f64),
     FirstRowsMilliseconds(f64),
     /// CPU with BPF time, and memory, each exceed another tool's by at most this percentage.
     PercentAbove(&'static str, f64),
@@ -65,7 +66,7 @@ const BPFTRACE_TOP: &str = "
     profile:hz:4000 /cgroup == {cgroup_id}/ { @[comm, kstack(1), ustack(1)] = count(); }
     interval:s:2 { print(@, 40); clear(@); }";
 
-const fn top(
+pub const fn top(
     label: &'static str,
     program: Program,
     arguments: &'static [&'static [&'static str]],
@@ -74,14 +75,14 @@ const fn top(
 }
 
 const TEXT: Tool = top("rperf top --stdio", Program::Rperf, &[TEXT_TOP, SAMPLING]);
-const TUI: Tool = top("rperf top (TUI)", Program::Rperf, &[&["top", "-d", "2"], SAMPLING]);
+pub const TUI: Tool = top("rperf top (TUI)", Program::Rperf, &[&["top", "-d", "2"], SAMPLING]);
 const SPLIT: Tool = top(
     "rperf top --stdio, two core types",
     Program::Rperf,
     &[TEXT_TOP, SAMPLING, &["--core-type", "a=0", "--core-type", "b=1"]],
 );
 const PERF_TOP: Tool = top("perf top --stdio", Program::Perf, &[TEXT_TOP, SAMPLING]);
-const PERF_TUI: Tool =
+pub const PERF_TUI: Tool =
     top("perf top (TUI)", Program::Perf, &[&["top", "--tui", "-d", "2"], SAMPLING]);
 const BPFTRACE: Tool = top("bpftrace", Program::Bpftrace, &[&["-e", BPFTRACE_TOP]]);
 const PERF_RECORD: Tool = Tool {
@@ -124,11 +125,23 @@ pub const SERVICES: Workload = Workload {
 const COMPILERS: Workload = Workload { workers: &[&["sh", "compile.sh"]], names: &["cc1"] };
 const FLAT_PROFILERS: &[Tool] = &[TEXT, SPLIT, TUI, PERF_TOP, PERF_TUI, PERF_RECORD, BPFTRACE];
 
-const fn busy_targets(times_less_cpu: f64, memory_share: f64) -> [Target; 5] {
+const BY_PID: &[&str] = &["-g", "-e", "cpu-clock", "-F", "4000", "-p", "{pid}"];
+const RECORD_PID: Tool = Tool { label: "rperf record -g", arguments: &[&["record"], BY_PID], ..RECORD };
+const PROFILE_BEE: Tool = Tool {
+    label: "profile-bee --dwarf",
+    program: Program::ProfileBee,
+    arguments: &[&["--dwarf", "--frequency=4000", "--time=0", "--pid={pid}", "--output=out.pb.gz"]],
+    ..RECORD
+};
+const RECORD_STACKS: Tool = Tool { arguments: &[&["record", "-g"], SAMPLING], ..RECORD_PID };
+
+/// Text is held against perf's text, and the screen against perf's screen.
+const fn flat_targets(times_less_cpu: f64) -> [Target; 6] {
     [
-        Target(TEXT.label, Goal::TimesLessCpu(times_less_cpu)),
-        Target(TEXT.label, Goal::MemoryShare(memory_share)),
-        Target(TEXT.label, Goal::BpfNanoseconds(300.0)),
+        Target(TEXT.label, Goal::TimesLessCpu(PERF_TOP.label, times_less_cpu)),
+        Target(TEXT.label, Goal::MemoryShare(PERF_TOP.label, 0.5)),
+        Target(TUI.label, Goal::TimesLessCpu(PERF_TUI.label, times_less_cpu)),
+        Target(TUI.label, Goal::MemoryShare(PERF_TUI.label, 0.5)),
         Target(TUI.label, Goal::FirstRowsMilliseconds(500.0)),
         Target(SPLIT.label, Goal::PercentAbove(TEXT.label, 5.0)),
     ]
@@ -141,7 +154,7 @@ pub const SCENARIOS: &[Scenario] = &[
         workload: SERVICES,
         tools: FLAT_PROFILERS,
         reference: PERF_TOP.label,
-        targets: &busy_targets(10.0, 0.5),
+        targets: &flat_targets(20.0),
     },
     Scenario {
         name: "compilers",
@@ -149,7 +162,7 @@ pub const SCENARIOS: &[Scenario] = &[
         workload: COMPILERS,
         tools: FLAT_PROFILERS,
         reference: PERF_TOP.label,
-        targets: &busy_targets(5.0, 1.0),
+        targets: &flat_targets(10.0),
     },
     Scenario {
         name: "crowd",
@@ -157,7 +170,7 @@ pub const SCENARIOS: &[Scenario] = &[
         workload: Workload { workers: &[&["sh", "build_and_run.sh", "crowd.c"]], names: &["libc"] },
         tools: &[TEXT, TUI, PERF_TOP, PERF_TUI],
         reference: PERF_TOP.label,
-        targets: &[],
+        targets: flat_targets(10.0).split_at(5).0,
     },
     Scenario {
         name: "idle",
@@ -185,8 +198,8 @@ pub const SCENARIOS: &[Scenario] = &[
         tools: &[AGENT],
         reference: AGENT.label,
         targets: &[
-            Target(AGENT.label, Goal::PercentOfMachine(0.1)),
-            Target(AGENT.label, Goal::Megabytes(50.0)),
+            Target(AGENT.label, Goal::PercentOfMachine(0.05)),
+            Target(AGENT.label, Goal::Megabytes(25.0)),
         ],
     },
     Scenario {
@@ -196,8 +209,8 @@ pub const SCENARIOS: &[Scenario] = &[
         tools: &[STACKS, STACKS_TUI, PERF_STACKS],
         reference: PERF_STACKS.label,
         targets: &[
-            Target(STACKS.label, Goal::TimesLessCpu(10.0)),
-            Target(STACKS.label, Goal::MemoryShare(0.6)),
+            Target(STACKS.label, Goal::TimesLessCpu(PERF_STACKS.label, 10.0)),
+            Target(STACKS.label, Goal::MemoryShare(PERF_STACKS.label, 0.5)),
             Target(STACKS.label, Goal::PercentLost(0.1)),
         ],
     },
@@ -208,7 +221,7 @@ pub const SCENARIOS: &[Scenario] = &[
         tools: &[STACKS, PERF_DWARF],
         reference: PERF_DWARF.label,
         targets: &[
-            Target(STACKS.label, Goal::TimesLessCpu(3.0)),
+            Target(STACKS.label, Goal::TimesLessCpu(PERF_DWARF.label, 10.0)),
             Target(STACKS.label, Goal::PercentLost(1.0)),
         ],
     },
@@ -221,6 +234,25 @@ pub const SCENARIOS: &[Scenario] = &[
         },
         tools: &[STACKS],
         reference: STACKS.label,
-        targets: &[Target(STACKS.label, Goal::BpfNanoseconds(2000.0))],
+        targets: &[],
+    },
+    Scenario {
+        name: "process",
+        title: "Call stacks of one python process",
+        workload: Workload { workers: &[&["python3", "service.py"]], names: &["python"] },
+        tools: &[RECORD_PID, PROFILE_BEE],
+        reference: PROFILE_BEE.label,
+        targets: &[
+            Target(RECORD_PID.label, Goal::TimesLessCpu(PROFILE_BEE.label, 10.0)),
+            Target(RECORD_PID.label, Goal::MemoryShare(PROFILE_BEE.label, 0.5)),
+        ],
+    },
+    Scenario {
+        name: "maze",
+        title: "Recording deep stacks that never repeat",
+        workload: Workload { workers: &[&["sh", "build_and_run.sh", "maze.c"]], names: &["maze"] },
+        tools: &[RECORD_STACKS],
+        reference: RECORD_STACKS.label,
+        targets: &[Target(RECORD_STACKS.label, Goal::PercentLost(0.001))],
     },
 ];

@@ -39,7 +39,8 @@ pub struct Screen {
 
 impl Screen {
     fn read_heading(&mut self, line: &str) -> Option<()> {
-        let samples: u64 = line.strip_prefix("# Samples: ")?.split(' ').next()?.parse().ok()?;
+        let rest = line.strip_prefix("# Samples: ").or(line.strip_prefix("rperf: wrote "))?;
+        let samples: u64 = rest.split(' ').next()?.parse().ok()?;
         self.lost += line.split_once(" lost")?.0.rsplit(' ').next()?.parse::<u64>().ok()?;
         self.samples += samples;
         Some(())

@@ -20,6 +20,9 @@ const SHORT_TASKS: &str = "some time is unsampled: without BPF, tasks that live 
 const PRIVILEGED: &str = "some time is unsampled: the kernel stops sampling a program that gains or \
                           mixes privileges, as a setuid one does; run with sudo";
 
+/// More than it takes to make a process and to end it.
+const TASK_NANOSECONDS: u64 = 1_000_000;
+
 pub struct KernelTime {
     hides_kernel: bool,
     is_command: bool,
@@ -88,8 +91,10 @@ impl KernelTime {
             let in_kernel = if self.hides_kernel { in_kernel } else { 0 };
             // The account in `/proc` is in hundredths of a second, and was read later than the clock.
             let uncounted = (user + system).saturating_sub(counted);
-            let is_privileged = plan.target.cpus.is_none() && uncounted > counted / 20 + 50_000_000;
-            let unsampled = missing - in_kernel + if is_privileged { uncounted } else { 0 };
+            let is_real = plan.target.cpus.is_none() && uncounted > counted / 50 + 20_000_000;
+            let unsampled = missing - in_kernel + if is_real { uncounted } else { 0 };
+            // A clock also misses the first and the last moments of each task, but no more.
+            let is_privileged = is_real && uncounted > TASK_NANOSECONDS * forks;
 
             let (reported, core_type) =
                 (self.reported.entry(event).or_default(), plan.machine.core_type_of(busiest.1));

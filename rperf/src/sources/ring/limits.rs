@@ -128,6 +128,7 @@ impl Limits {
             attr.sample_stack_user = MAX_DUMP_BYTES.min(self.ring_bytes / SAMPLES_A_RING) as u32;
         }
         attr.sample_type = fields.into();
+        attr.set_exclude_callchain_kernel(self.hides_kernel.into());
         if self.hides_kernel && attr.exclude_user() == 0 {
             attr.set_exclude_kernel(1);
             attr.set_exclude_hv(1);

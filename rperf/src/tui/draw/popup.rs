@@ -8,7 +8,7 @@ use ratatui::widgets::{Block, BorderType, Clear, Padding, Paragraph};
 
 use crate::annotate::File;
 use crate::output::columns::label;
-use crate::profile::Profile;
+use crate::profile::{Profile, Unit};
 use crate::tui::app::App;
 use crate::tui::bindings::{self, Binding, Screen};
 use crate::tui::pane::Pane;
@@ -98,6 +98,11 @@ pub fn details(frame: &mut Frame, app: &App, profile: &Profile, scroll: u16) -> 
             facts.extend([("Path", text(&file.path)), ("Build id", text(file.gnu_build_id()))]);
         }
         facts.push(("Counts", format!("{} samples, period {}", row.own.samples, row.own.period)));
+        let sampled = app.pane().filter(|_| app.options.unit == Unit::Samples);
+        if let Some(estimate) = sampled.and_then(|pane| pane.table.estimate(row.own, profile)) {
+            let (share, [low, high]) = (estimate.share, estimate.range);
+            facts.push(("Share", format!("{share:.2}%; {low:.2}% to {high:.2}%, with 95% confidence")));
+        }
     }
     let width = usize::from(frame.area().width.saturating_sub(MARGIN)).max(1);
     let mut text = Text::default();

@@ -8,7 +8,7 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::output::columns::{Column, Sheet};
 use crate::output::units;
-use crate::profile::Profile;
+use crate::profile::{Profile, Unit};
 use crate::tui::calls::CallLine;
 use crate::tui::pane::Pane;
 use crate::tui::theme;
@@ -112,7 +112,7 @@ fn title(sheet: Sheet, has_focus: bool) -> Option<Line<'static>> {
 fn lay_out(sheet: Sheet, rows: &[&Row], width: usize) -> Vec<Slot> {
     let natural = |column: Column| {
         rows.iter()
-            .map(|row| sheet.cell(column, row).width())
+            .map(|row| rough_share(sheet, column, row).unwrap_or_else(|| sheet.cell(column, row)).width())
             .fold(sheet.header(column).width(), usize::max)
     };
     let mut slots: Vec<Slot> =
@@ -211,6 +211,9 @@ fn row_cell(
         Column::Hierarchy => style_of(sheet.options.keys[row.depth()]),
         _ => Style::new(),
     };
+    if let Some(text) = rough_share(sheet, column, row) {
+        return cell(&text, column, width, theme::FAINT);
+    }
     let mut text = sheet.cell(column, row);
     if column == Column::Hierarchy {
         text = outlined(&text, row.depth(), is_open, width);
@@ -218,6 +221,18 @@ fn row_cell(
         text = outlined(&text, 0, is_open, width);
     }
     cell(&text, column, width, style)
+}
+
+/// A share that rests on few samples gets a tilde, and only the digit that means something.
+fn rough_share(sheet: Sheet, column: Column, row: &Row) -> Option<String> {
+    let count = match column {
+        Column::Overhead if sheet.options.unit == Unit::Samples => row.own,
+        Column::Children => row.children,
+        _ => return None,
+    };
+    let share = sheet.table.estimate(count, sheet.profile).filter(|it| it.is_rough)?.share;
+    let decimals = [0.95, 0.095].iter().filter(|&&least| share < least).count();
+    Some(format!("~{share:.decimals$}%"))
 }
 
 /// A call has its share in the first column, and its name under the row's last.
