@@ -38,6 +38,8 @@ pub struct TaskIds {
     /// Ids in rperf's pid namespace; 0 for a task outside it.
     pub pid: u32,
     pub tid: u32,
+    /// The same for all processes that were forked from one exec, and else different. 0 if unknown.
+    pub layout: u64,
 }
 
 pub const IDENTITY_WORDS: usize = size_of::<Identity>() / 8;

@@ -39,6 +39,7 @@ fn write(log: &mut Log, sample: Sample, now: u64) -> bool {
         || now,
         || rperf_common::context::TaskIds {
             image: 7,
+            layout: 9,
             pid: sample.thread + 1,
             tid: sample.thread + 2,
         },

@@ -83,6 +83,12 @@ impl Task {
         self.memory_field(config!(offsets.mm_start_stack))
     }
 
+    /// An address in the thread's descriptor, which glibc keeps at the top of the thread's stack.
+    #[inline(always)]
+    pub fn thread_descriptor(self) -> u64 {
+        read_field(self.0 as u64, config!(offsets.task_clear_child_tid))
+    }
+
     /// A load through a null typed pointer gives 0.
     #[inline(always)]
     fn memory_field(self, offset: u64) -> u64 {
@@ -119,7 +125,22 @@ impl Task {
             0 => self.field(config!(offsets.task_pid)),
             _ => nested_id(self.0 as u64),
         };
-        TaskIds { image: started ^ self.exec_id() << 48, pid: self.pid(), tid }
+        TaskIds {
+            image: started ^ self.exec_id() << 48,
+            pid: self.pid(),
+            tid,
+            layout: self.layout(),
+        }
+    }
+
+    /// An exec picks these two addresses at random, and a fork keeps them.
+    #[inline(always)]
+    fn layout(self) -> u64 {
+        const IS_RANDOMISED: u32 = 0x0040_0000;
+        if self.field::<u32>(config!(offsets.task_flags)) & IS_RANDOMISED == 0 {
+            return 0;
+        }
+        self.stack_top() ^ self.memory_field(config!(offsets.mm_mmap_base)).rotate_left(24)
     }
 }
 

@@ -176,11 +176,12 @@ impl<'a> Log<'a> {
         }
         let record = self.record(at)?;
         if record[0] < ONE_SAMPLE {
-            let TaskIds { image, pid, tid } = ids();
+            let TaskIds { image, pid, tid, layout } = ids();
             record[0] += ONE_SAMPLE;
             record[1] = now;
             record[3] = image;
             record[4] = u64::from(tid) << 32 | u64::from(pid);
+            record[5] = layout;
         }
         record[2] = now;
         Some(())
@@ -189,7 +190,8 @@ impl<'a> Log<'a> {
     #[inline(always)]
     pub fn task_of(&mut self, context: ContextRef) -> Option<TaskIds> {
         let record = self.record(context.0.into())?;
-        Some(TaskIds { image: record[3], pid: record[4] as u32, tid: (record[4] >> 32) as u32 })
+        let (pid, tid) = (record[4] as u32, (record[4] >> 32) as u32);
+        Some(TaskIds { image: record[3], pid, tid, layout: record[5] })
     }
 
     /// Counts one sample under `key`, and adds `values` to its sums. `None` means a full log.

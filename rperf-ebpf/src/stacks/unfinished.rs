@@ -22,9 +22,9 @@ const BLIND_BYTES: u64 = 96 << 10;
 const BLIND_ABSENT_PAGES: u64 = 18;
 /// A stack that would fill most of the log usually has one huge frame, as rustc's has. If more than
 /// `MAX_REST_BYTES` are left once the inner part has been copied, only the outer part is added.
-const INNER_BYTES: u64 = 40 << 10;
-const MAX_REST_BYTES: u64 = 256 << 10;
-const OUTER_BYTES: u64 = 72 << 10;
+const INNER_BYTES: u64 = 104 << 10;
+const MAX_REST_BYTES: u64 = 152 << 10;
+const OUTER_BYTES: u64 = 64 << 10;
 /// An absent page takes time though no room, so it counts as so many words against the allowance.
 const ABSENT_PAGE_WORDS: u32 = 8;
 /// A goroutine does not save its stack pointer to call the vDSO, so this much is always copied.
@@ -45,9 +45,6 @@ pub fn send(sample: &Sample, log: &mut Log, scratch: &mut Scratch, task: Task) -
     if u64::from(log.head.copied_words) >= sample.state.copy_allowance.get() {
         return None;
     }
-    if u64::from(log.head.misses) >= config!(misses_per_wake) {
-        wake(log, WOKEN_FOR_RULES);
-    }
     choose_stack(scratch, task);
     choose_goroutine(scratch);
     (scratch.copy.words, scratch.copy.range, scratch.copy.absent_pages) =
@@ -62,6 +59,10 @@ pub fn send(sample: &Sample, log: &mut Log, scratch: &mut Scratch, task: Task) -
         *word = unsafe { registers.add(index).read_volatile() };
     }
     log.head.copied_words += scratch.copy.words as u32;
+    let is_filling = u64::from(log.head.copied_words) >= config!(log_words) / 4;
+    if is_filling || u64::from(log.head.misses) >= config!(misses_per_wake) {
+        wake(log, WOKEN_FOR_RULES);
+    }
     log.append_stack(
         sample.thread,
         scratch.depth as usize,
@@ -80,7 +81,10 @@ fn choose_stack(scratch: &mut Scratch, task: Task) {
     copy.ranges[STACK] = [sp.wrapping_sub(RED_ZONE_BYTES), (task.stack_top() & !7) + 16];
     copy.max_absent_pages = MAX_PAGES as u64;
     if copy.ranges[STACK][1].wrapping_sub(sp) > MAX_STACK_BYTES {
-        find_mapping_end(sp, copy);
+        copy.ranges[STACK][1] = task.thread_descriptor() & !7;
+        if copy.ranges[STACK][1].wrapping_sub(sp) > MAX_THREAD_STACK_BYTES {
+            find_mapping_end(sp, copy);
+        }
         if copy.ranges[STACK][1].wrapping_sub(sp) > MAX_THREAD_STACK_BYTES {
             copy.ranges[STACK][1] = sp.wrapping_add(BLIND_BYTES);
             copy.max_absent_pages = BLIND_ABSENT_PAGES;
@@ -146,7 +150,10 @@ fn copy_piece(log: &mut Log, scratch: &mut Scratch) -> bool {
         return true;
     }
     range[0] = (address | (CHUNK_BYTES - 1)).saturating_add(1);
-    let Some(piece) = log.draft_trailer(scratch.depth as usize, copy.words as usize) else {
+    // The rest of the log is kept for samples without a copy, which would else be lost.
+    let has_room = u64::from(log.head.used_words) + copy.words < config!(log_words) / 8 * 7;
+    let piece = log.draft_trailer(scratch.depth as usize, copy.words as usize);
+    let Some(piece) = piece.filter(|_| has_room) else {
         scratch.registers.is_copy_short = 1;
         return false;
     };

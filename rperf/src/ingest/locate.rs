@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use smallvec::SmallVec;
 
-use super::processes::Image;
+use super::processes::{Extent, Image};
 use super::{AddressSpace, Frame, Host, Ingest, Mapping, MappingOwner, Module, Modules};
 use crate::perf::TaskId;
 use crate::profile::Count;
@@ -88,15 +88,19 @@ impl<H: Host> Ingest<H> {
     }
 
     /// Opens all that may be needed of a sampled process, while it still exists.
-    pub(super) fn open_new_files(&mut self, thread: &Thread) {
-        let (id, time) = (thread.id, thread.span.last);
-        if id.pid == 0 || self.gaps.overlapping(thread.span).is_some() {
+    pub(super) fn open_new_files(&mut self, id: TaskId, layout: u64, span: Span) {
+        let time = span.last;
+        if id.pid == 0 || self.gaps.overlapping(span).is_some() {
             return;
         }
-        if !self.processes.at(id.pid, time).is_complete {
-            self.read_mappings(id, time);
+        let mut image = self.processes.at(id.pid, time);
+        if image.extent == Extent::Recorded {
+            if !self.share_mappings(id, layout, time) {
+                self.read_mappings(id, time);
+                self.relatives.add(layout, &self.processes.at(id.pid, time).space);
+            }
+            image = self.processes.at(id.pid, time);
         }
-        let image = self.processes.at(id.pid, time);
         if !std::mem::take(&mut image.has_new_mappings) || image.until.is_some() {
             return;
         }
@@ -117,7 +121,7 @@ impl<H: Host> Ingest<H> {
     /// Adds the mappings that no record has told of to the image at `time`.
     fn read_mappings(&mut self, id: TaskId, time: u64) {
         let image = self.processes.at(id.pid, time);
-        (image.is_complete, image.has_new_mappings, image.read_at) = (true, true, time);
+        (image.extent, image.has_new_mappings, image.read_at) = (Extent::All, true, time);
         let owner = MappingOwner { id, time, ancestors: image.ancestors };
         let forked = (image.is_fork && image.ancestors[0] != 0).then_some(image.since);
         let mut found = match image.until {
@@ -127,7 +131,7 @@ impl<H: Host> Ingest<H> {
         // A child that has gone had what its parent had when it forked.
         if let Some(forked_at) = forked.filter(|_| found.is_empty()) {
             let parent = owner.ancestors[0];
-            if !self.processes.at(parent, forked_at).is_complete {
+            if self.processes.at(parent, forked_at).extent != Extent::All {
                 self.read_mappings(TaskId::main_thread(parent), forked_at);
             }
             let inherited = self.processes.at(parent, forked_at).space.mappings().iter();
@@ -153,7 +157,8 @@ impl<H: Host> Ingest<H> {
         let image = self.processes.at(id.pid, span.last);
         if let Some((space, known)) = image.before_gap.clone() {
             // The process had gone before its mappings could be read again.
-            let (view, is_same) = (View::of(image, id, span.last), known.is_some() && known == identity);
+            let (view, is_same) =
+                (View::of(image, id, span.last), known.is_some() && known == identity);
             return self.only_resident(View { space, ..view }, is_same);
         }
         if id.pid == 0 || identity.is_none_or(|it| *image.identity.get_or_insert(it) == it) {
@@ -174,7 +179,7 @@ impl<H: Host> Ingest<H> {
         let is_same = match known.zip(identity) {
             Some((known, sampled)) => known == sampled,
             None => {
-                if id.pid != 0 && !self.processes.at(id.pid, gap.last).is_complete {
+                if id.pid != 0 && self.processes.at(id.pid, gap.last).extent != Extent::All {
                     self.read_mappings(id, gap.last);
                 }
                 view.space.has_same_program(&self.processes.at(id.pid, gap.last).space)
@@ -200,7 +205,7 @@ impl<H: Host> Ingest<H> {
         let (id, span) = (thread.id, thread.span);
         let view = self.view(thread);
         let mut latest = view.space.index_near(address, view.last_found);
-        // `mremap` has no record.
+        // `mremap` has no record, and mappings that are shared with relatives are not all.
         if H::IS_LIVE
             && latest.is_none()
             && id.pid != 0
@@ -208,6 +213,7 @@ impl<H: Host> Ingest<H> {
             && self.processes.at(id.pid, span.last).read_at + REREAD_NANOSECONDS < span.last
         {
             self.read_mappings(id, span.last);
+            self.open_new_files(id, 0, span);
             view.space = Rc::clone(&self.processes.at(id.pid, span.last).space);
             latest = view.space.index_near(address, 0);
         }

@@ -11,6 +11,7 @@ mod instruction;
 mod locate;
 mod modules;
 mod processes;
+mod relatives;
 mod resident;
 mod rule_feed;
 #[cfg(test)]
@@ -31,6 +32,7 @@ pub use self::instruction::arm64 as arm64_branch_type;
 use self::locate::Thread;
 pub use self::modules::{Generated, Module, ModuleId, Modules, Names};
 use self::processes::Processes;
+use self::relatives::Relatives;
 use self::rule_feed::RuleFeed;
 use crate::perf::Event;
 use crate::profile::{BranchStats, Count, Detail};
@@ -43,6 +45,9 @@ const RECENT_LABELS: usize = 251;
 pub struct Ingest<H> {
     pub host: H,
     pub processes: Processes,
+    relatives: Relatives,
+    /// When processes whose exit went unseen are next looked for.
+    sweep_due: u64,
     modules: Modules,
     gaps: Gaps,
     callchains: Callchains,
@@ -60,6 +65,8 @@ impl<H: Host> Ingest<H> {
         Self {
             host,
             processes: Processes::default(),
+            relatives: Relatives::default(),
+            sweep_due: 0,
             modules: Modules::new(),
             gaps: Gaps::default(),
             callchains: Callchains::default(),
@@ -94,9 +101,15 @@ impl<H: Host> Ingest<H> {
         self.gaps.forget_before(time);
     }
 
-    /// Ends the processes whose exit went unseen.
+    /// Lets go of what no process needs. An exit goes unseen if its record is lost, or if it
+    /// happens outside the watched cgroups.
     pub fn sweep(&mut self, now: u64) {
-        self.processes.end_unless(|pid| self.host.is_alive(pid), now);
+        const SWEEP_NANOSECONDS: u64 = 30_000_000_000;
+        if now >= self.sweep_due {
+            self.processes.end_unless(|pid| self.host.is_alive(pid), now);
+            self.sweep_due = now + SWEEP_NANOSECONDS;
+        }
+        self.relatives.forget_unused();
     }
 
     #[inline]
@@ -190,6 +203,7 @@ impl<H: Host> Sink for Ingest<H> {
         match lost {
             Lost::Between(span) => {
                 self.gaps.add(span);
+                self.sweep_due = 0;
                 self.processes.doubt_all(span);
                 self.rule_feed.iter().for_each(RuleFeed::retire_all);
             }
@@ -202,7 +216,7 @@ impl<H: Host> Sink for Ingest<H> {
     fn thread(&mut self, task: &Task) -> Thread {
         let thread = Thread::new(task, self.labels(task));
         if H::IS_LIVE {
-            self.open_new_files(&thread);
+            self.open_new_files(task.id, task.layout, task.span);
         }
         thread
     }

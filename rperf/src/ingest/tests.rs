@@ -59,12 +59,18 @@ impl Host for Machine {
 struct Run {
     ingest: Ingest<Machine>,
     names: HashMap<u32, String>,
+    /// That of the next samples.
+    layout: u64,
 }
 
 impl Run {
     fn new(running: &[(u32, &'static str)]) -> Self {
         let machine = Machine { running: running.iter().copied().collect() };
-        Self { ingest: Ingest::new(machine, Detail::EVERYTHING, None), names: HashMap::default() }
+        Self {
+            ingest: Ingest::new(machine, Detail::EVERYTHING, None),
+            names: HashMap::default(),
+            layout: 0,
+        }
     }
 
     fn exec(&mut self, time: u64, pid: u32, path: &str) {
@@ -85,8 +91,12 @@ impl Run {
 
     /// Gives each stack that the samples end up in, innermost first, with its count.
     fn count(&mut self, pid: u32, [first, last]: [u64; 2], sample: Sample) -> Vec<(String, u64)> {
-        let task =
-            Task { id: TaskId::main_thread(pid), span: Span { first, last }, ..Task::default() };
+        let task = Task {
+            id: TaskId::main_thread(pid),
+            layout: self.layout,
+            span: Span { first, last },
+            ..Task::default()
+        };
         let thread = &mut self.ingest.thread(&task);
         self.ingest.sample(thread, sample);
         let batch = self.ingest.take_batch();
@@ -139,6 +149,17 @@ fn a_child_that_has_gone_gets_the_mappings_of_its_running_parent() {
     run.fork(20, 1, 2);
     run.ingest.event(30, Event::Exit { task: TaskId::main_thread(2) });
     assert_eq!(run.at(25, 2, 0x1008), "server+8");
+}
+
+#[test]
+fn only_processes_of_one_exec_share_their_program() {
+    let mut run = Run::new(&[(1, "/bin/server"), (3, "/bin/other")]);
+    let layouts = [(1, 77), (2, 77), (3, 88), (4, 0)];
+    let places = layouts.map(|(pid, layout)| {
+        run.layout = layout;
+        run.at(50, pid, 0x1008)
+    });
+    assert_eq!(places, ["server+8", "server+8", "other+8", "[unknown]+0"]);
 }
 
 #[test]

@@ -147,9 +147,7 @@ impl OutputPath {
     fn open(&self) -> Result<File> {
         let flags = OFlags::WRONLY | OFlags::NOCTTY | OFlags::CLOEXEC;
         Ok(File::from(match &self.kind {
-            Kind::Special(held) => {
-                fs::open(crate::symbols::fd_path(held), flags, Mode::empty())?
-            }
+            Kind::Special(held) => fs::open(crate::symbols::fd_path(held), flags, Mode::empty())?,
             _ => fs::openat(&self.folder, &self.name, flags | OFlags::APPEND, Mode::empty())?,
         }))
     }

@@ -2,12 +2,14 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, SyncSender};
 
 use anyhow::{Result, ensure};
 
 use super::recorded_host::RecordedHost;
 use crate::binaries::Debuginfod;
-use crate::ingest::Ingest;
+use crate::ingest::{Batch, Ingest};
 use crate::profile::{Detail, Layout, Origin, Profile, Unit};
 use crate::sources::perfdata::{self, Input, Progress, Summary};
 use crate::symbolize::{Resolver, Symbolizer};
@@ -24,6 +26,8 @@ const NAME_BYTES_PER_ENTRY: u64 = 16;
 const MAX_MAPPINGS: usize = 128 * 1024;
 /// A batch of this size stays in the processor's cache.
 const BATCH_ENTRIES: usize = 8 * 1024;
+/// So many even out the stretches in which one thread has more to do than the other.
+const WAITING_BATCHES: usize = 16;
 /// A process is still sampled for a moment after its exit, so it is kept for this many records.
 const LINGERING_RECORDS: u64 = 8 * 1024;
 
@@ -38,17 +42,41 @@ pub struct Request<'a> {
     pub warn: &'a dyn Fn(&str),
 }
 
-/// The last stage, and its profile. Until the end, an origin's event is an index into the recording's.
+enum Work {
+    Batch { batch: Batch, has_stacks: bool },
+    End(Summary),
+}
+
+/// The last stage, which has a thread of its own, and its profile. Until the end, an origin's event is an index into the recording's.
 struct Naming {
     symbolizer: Symbolizer,
     profile: Profile,
     branches: Vec<(u16, crate::profile::BranchStats)>,
-    entries: usize,
 }
 
 impl Naming {
-    fn add(&mut self, ingest: &mut Ingest<RecordedHost>) {
-        let (mut batch, profile) = (ingest.take_batch(), &mut self.profile);
+    /// Runs until the batches end. `entries` is told how much the profile holds.
+    fn run(batches: Receiver<Work>, detail: Detail, entries: &AtomicUsize) -> Option<Profile> {
+        let (symbolizer, profile) = (Symbolizer::new(detail), Profile::new(Layout::default()));
+        let mut naming = Self { symbolizer, profile, branches: Vec::new() };
+        loop {
+            match batches.recv().ok()? {
+                Work::Batch { batch, has_stacks } => {
+                    naming.profile.layout.has_stacks = has_stacks;
+                    entries.store(naming.add(batch), Relaxed);
+                }
+                Work::End(summary) => {
+                    let mut resolver = Resolver::new(detail, &naming.symbolizer.held);
+                    let mut profile = naming.finish(summary);
+                    resolver.finish(&mut profile);
+                    return Some(profile);
+                }
+            }
+        }
+    }
+
+    fn add(&mut self, mut batch: Batch) -> usize {
+        let profile = &mut self.profile;
         for ((event, _), stats) in batch.branch_stats.drain() {
             match self.branches.iter_mut().find(|(known, _)| *known == event) {
                 Some((_, sum)) => sum.add(stats.0),
@@ -58,7 +86,7 @@ impl Naming {
         self.symbolizer.add(batch, false, profile);
         let counts = Unit::ALL.map(|unit| profile.counts_of(unit).len());
         let places = profile.frames.len() + profile.origins.len() + profile.locations.len();
-        self.entries = places + counts.iter().sum::<usize>();
+        places + counts.iter().sum::<usize>()
     }
 
     fn finish(self, summary: Summary) -> Profile {
@@ -91,16 +119,32 @@ impl Naming {
 
 /// A recording that is cut short or damaged gives its intact samples and a warning.
 pub fn read_perf_data(input: Input, request: &Request) -> Result<Profile> {
-    let (recording, detail) = (perfdata::open(input)?, request.detail);
+    let ((work, batches), detail) = (mpsc::sync_channel(WAITING_BATCHES), request.detail);
+    let entries = &AtomicUsize::new(0);
+    std::thread::scope(|scope| {
+        let naming = std::thread::Builder::new().name("rperf-names".to_owned());
+        let naming = naming.spawn_scoped(scope, move || Naming::run(batches, detail, entries))?;
+        let ingested = ingest(input, request, work, entries);
+        let profile = naming.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        ingested.map(|()| profile.expect("all of a recording that could be read has been sent"))
+    })
+}
+
+/// Sending fails only after a panic of the other thread, which the caller passes on.
+fn ingest(
+    input: Input,
+    request: &Request,
+    work: SyncSender<Work>,
+    entries: &AtomicUsize,
+) -> Result<()> {
+    let recording = perfdata::open(input)?;
     let host = RecordedHost::new(request, recording.features.clone(), recording.written)?;
-    let mut ingest = Ingest::new(host, detail, None);
-    let (symbolizer, profile) = (Symbolizer::new(detail), Profile::new(Layout::default()));
-    let mut naming = Naming { symbolizer, profile, branches: Vec::new(), entries: 0 };
-    let (mut reported_bytes, mut cleaned_at) = (0, 0);
-    let summary = recording.replay(detail, &mut ingest, &mut |ingest, progress| {
-        naming.profile.layout.has_stacks = progress.has_stacks;
+    let mut ingest = Ingest::new(host, request.detail, None);
+    let (mut reported_bytes, mut cleaned_at, mut has_stacks) = (0, 0, false);
+    let summary = recording.replay(request.detail, &mut ingest, &mut |ingest, progress| {
+        has_stacks = progress.has_stacks;
         if ingest.batch().entries() > BATCH_ENTRIES {
-            naming.add(ingest);
+            work.send(Work::Batch { batch: ingest.take_batch(), has_stacks }).ok();
         }
         if progress.records > cleaned_at + LINGERING_RECORDS {
             ingest.forget_before(std::mem::replace(&mut cleaned_at, progress.records));
@@ -108,14 +152,12 @@ pub fn read_perf_data(input: Input, request: &Request) -> Result<Profile> {
         if std::mem::replace(&mut reported_bytes, progress.input_bytes) != progress.input_bytes {
             (request.progress)(progress.input_bytes);
         }
-        check_size(ingest, naming.entries, progress)
+        check_size(ingest, entries.load(Relaxed), progress)
     })?;
-    naming.add(&mut ingest);
     summary.warnings.iter().for_each(|warning| (request.warn)(warning));
-    let resolver = &mut Resolver::new(detail, &naming.symbolizer.held);
-    let mut profile = naming.finish(summary);
-    resolver.finish(&mut profile);
-    Ok(profile)
+    work.send(Work::Batch { batch: ingest.take_batch(), has_stacks }).ok();
+    work.send(Work::End(summary)).ok();
+    Ok(())
 }
 
 #[inline]

@@ -11,7 +11,6 @@ use super::live_host::LiveHost;
 use crate::ingest::{Batch, Ingest};
 use crate::machine::Rate;
 use crate::sources::{Accounts, Decoder, Drained, LiveSource, SharedSideBand};
-use crate::sys::poller::Poller;
 use crate::sys::process;
 
 /// Drains that find this much waiting for ingest count their samples as lost.
@@ -80,7 +79,7 @@ pub fn drain(
         }
         match answers {
             Some(_) => source.settle(has_room),
-            None if ready == Poller::WOKEN && result.is_ok() => continue,
+            None if !source.needs_drain(ready) && result.is_ok() => continue,
             None => source.take_samples(has_room),
         }
         if !is_last {

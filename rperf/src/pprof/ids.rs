@@ -3,6 +3,7 @@
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
+use super::used::Used;
 use crate::profile::{Function, Id, Location, Name, Profile};
 
 /// In pprof it is the function, not the line, that has a source file.
@@ -14,9 +15,8 @@ pub fn function_of(profile: &Profile, location: Id<Location>) -> (Id<Function>, 
 }
 
 /// In the order of their ids, with the inlined ones last.
-pub fn functions(profile: &Profile) -> Functions {
-    let mut all: Functions =
-        profile.locations.iter().map(|(id, _)| function_of(profile, id)).collect();
+pub fn functions(profile: &Profile, used: &Used) -> Functions {
+    let mut all: Functions = used.locations.iter().map(|&id| function_of(profile, id)).collect();
     all.sort_by_cached_key(|&(id, _)| {
         let function = profile.functions[id];
         (function.is_inlined, function.dso.index(), id.index())

@@ -7,6 +7,7 @@
 
 use anyhow::{Result, ensure};
 
+use super::used::Used;
 use crate::profile::{Name, Profile, UNKNOWN, Unit};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -98,21 +99,24 @@ impl Cost {
     }
 
     /// Adds what a reader takes for a profile's own tables, beyond the fields of its file.
-    pub fn add_model(&mut self, profile: &Profile) {
+    pub fn add_model(&mut self, profile: &Profile, used: &Used) {
         // The header's fields, and the reader's own `[unknown]` and `[cut]`.
         const FIXTURES: usize = 8;
         let length = |name| Name::raw(&profile.names[name]).len();
         self.add(Resource::Names, FIXTURES);
-        self.add(Resource::Entries, FIXTURES + entries(profile));
-        self.add(Resource::Frames, profile.frames.len());
+        let unused = (profile.locations.len() - used.locations.len())
+            + (profile.origins.len() - used.origins)
+            + (profile.extras.len() - used.extras);
+        self.add(Resource::Entries, FIXTURES + entries(profile) - unused);
+        self.add(Resource::Frames, used.frames);
         self.add(Resource::Steps, profile.layout.events.len().pow(2));
-        for (_, dso) in profile.dsos.iter() {
+        for dso in used.dsos.iter().map(|&id| &profile.dsos[id]) {
             self.add(Resource::Steps, (length(dso.path) + length(dso.build_id)) / BYTES_PER_STEP);
         }
-        for (_, function) in profile.functions.iter() {
+        for function in used.functions.iter().map(|&id| &profile.functions[id]) {
             self.add(Resource::TextBytes, length(function.name).max(UNKNOWN.len()));
         }
-        for (id, _) in profile.locations.iter() {
+        for &id in &used.locations {
             let file = profile.sources.lines.get(&id).map_or(0, |line| length(line.file));
             let name = length(profile.function_at(id).name);
             self.add(Resource::Steps, 1 + (name + file) / BYTES_PER_STEP);

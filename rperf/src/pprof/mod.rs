@@ -20,6 +20,7 @@ mod read;
 mod spread;
 #[cfg(test)]
 mod tests;
+mod used;
 mod value_types;
 mod write;
 

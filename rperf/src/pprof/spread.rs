@@ -6,14 +6,17 @@
 use anyhow::{Result, ensure};
 
 use super::proto;
-use crate::profile::{Count, Id, Location, Profile};
+use super::used::Used;
+use crate::profile::{Count, Id, Location, Profile, Unit};
 
 /// For each location, the one that is written in its place.
-pub fn stand_ins(profile: &Profile) -> Vec<Id<Location>> {
-    let all = || profile.locations.iter().map(|(id, _)| id);
+pub fn stand_ins(profile: &Profile, used: &Used) -> Vec<Id<Location>> {
+    let mut stand_ins = Vec::from_iter(profile.locations.iter().map(|(id, _)| id));
     // Stacks, lines, branches and loads refer to instructions that must stay apart.
-    if !profile.frames.is_empty() || !profile.sources.lines.is_empty() || profile.extras.len() > 1 {
-        return all().collect();
+    let has_extras =
+        [Unit::Branches, Unit::Loads].iter().any(|&it| profile.counts_of(it).len() > 0);
+    if used.frames > 0 || !profile.sources.lines.is_empty() || has_extras {
+        return stand_ins;
     }
     let mut periods = vec![0u64; profile.locations.len()];
     for (sample, count) in profile.samples() {
@@ -22,13 +25,16 @@ pub fn stand_ins(profile: &Profile) -> Vec<Id<Location>> {
     }
     let function = |id: Id<Location>| profile.locations[id].function.index();
     let mut hottest: Vec<Option<Id<Location>>> = vec![None; profile.functions.len()];
-    for id in all() {
+    for &id in &used.locations {
         let best = hottest[function(id)].get_or_insert(id);
         if periods[id.index()] > periods[best.index()] {
             *best = id;
         }
     }
-    all().map(|id| hottest[function(id)].unwrap_or(id)).collect()
+    for &id in &used.locations {
+        stand_ins[id.index()] = hottest[function(id)].unwrap_or(id);
+    }
+    stand_ins
 }
 
 /// The period of a part whose samples have the mean period of all.

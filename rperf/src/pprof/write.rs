@@ -16,13 +16,15 @@ use super::limits::{BYTES_PER_STEP, Limits, MAX_DEPTH, REMEDY, Resource, steps_t
 use super::metadata::{Metadata, VERSION};
 use super::padding::PaddedGzip;
 use super::proto::{self, field};
+use super::used::Used;
 use super::{extras, spread, value_types};
 use crate::machine::Rate;
-use crate::profile::{Count, Dso, Extra, Id, Location, Name, Profile, Sample, Unit};
+use crate::profile::{Count, Extra, Id, Location, Name, Profile, Sample, Unit};
 use crate::symbols::is_stamp;
 
 struct Writer<'a> {
     profile: &'a Profile,
+    used: &'a Used,
     stand_ins: Vec<Id<Location>>,
     /// Also adds up what reading the file will take.
     out: PaddedGzip,
@@ -44,23 +46,23 @@ pub(super) fn write_within(
     profile: &Profile,
     limits: Limits,
 ) -> io::Result<bool> {
-    // The tables can hold names of samples that have decayed or been zeroed.
-    let profile = &profile.compacted();
+    let used = &Used::of(profile);
     let mut writer = Writer {
         profile,
-        stand_ins: spread::stand_ins(profile),
+        used,
+        stand_ins: spread::stand_ins(profile, used),
         out: PaddedGzip::new(),
         strings: IndexSet::from_iter(["".into()]),
         strings_written: 0,
         buffer: Vec::new(),
     };
     let mappings = writer.mappings()?;
-    let functions = functions(profile);
+    let functions = functions(profile, used);
     writer.header(&mappings, &functions)?;
     let locations = writer.code(&mappings, &functions)?;
     writer.put_new_strings()?;
     Unit::ALL.into_iter().try_for_each(|unit| writer.samples(unit, &locations))?;
-    writer.out.cost.add_model(profile);
+    writer.out.cost.add_model(profile, used);
     writer.out.finish(out, limits)
 }
 
@@ -107,14 +109,15 @@ impl<'a> Writer<'a> {
         let dso_of = |location: Id<Location>| profile.function_at(location).dso.index();
         let (mut limits, mut weights) =
             (vec![0; profile.dsos.len()], vec![0u64; profile.dsos.len()]);
-        profile.locations.iter().for_each(|(id, location)| {
-            limits[dso_of(id)] = limits[dso_of(id)].max(location.offset.saturating_add(1))
-        });
+        for &id in &self.used.locations {
+            let end = profile.locations[id].offset.saturating_add(1);
+            limits[dso_of(id)] = limits[dso_of(id)].max(end);
+        }
         profile.samples().for_each(|(sample, count)| {
             weights[dso_of(sample.location)] += count.samples.min(u32::MAX.into())
         });
         // pprof takes the first mapping for the main program.
-        let mut order: Vec<Id<Dso>> = profile.dsos.iter().map(|(id, _)| id).collect();
+        let mut order = self.used.dsos.clone();
         order.sort_by_key(|&id| {
             (profile.dsos[id].is_kernel, std::cmp::Reverse(weights[id.index()]))
         });
@@ -136,7 +139,7 @@ impl<'a> Writer<'a> {
                 },
             )?;
         }
-        Ok(Ids::in_order(&order, order.len()))
+        Ok(Ids::in_order(&order, profile.dsos.len()))
     }
 
     fn header(&mut self, mappings: &Ids, functions: &Functions) -> io::Result<()> {
@@ -164,16 +167,14 @@ impl<'a> Writer<'a> {
             self.put(field::SAMPLE_TYPE, &value_type)?;
         }
         let name = |name| Name::raw(&profile.names[name]);
-        let renamed =
-            profile.dsos.iter().filter(|(_, dso)| name(dso.name) != short_name(name(dso.path)));
+        let dsos = || self.used.dsos.iter().map(|&id| (id, &profile.dsos[id]));
+        let renamed = dsos().filter(|(_, dso)| name(dso.name) != short_name(name(dso.path)));
         let metadata = Metadata {
             version: VERSION,
             layout: profile.layout.clone(),
             notes: profile.notes.clone(),
             is_spread: self.stand_ins.iter().zip(0..).any(|(id, index)| id.index() != index),
-            kernel_mappings: profile
-                .dsos
-                .iter()
+            kernel_mappings: dsos()
                 .filter(|(_, dso)| dso.is_kernel)
                 .map(|(id, _)| mappings.of(id))
                 .collect(),
@@ -181,7 +182,7 @@ impl<'a> Writer<'a> {
                 .iter()
                 .position(|&(id, _)| profile.functions[id].is_inlined)
                 .map(|index| index as u64 + 1),
-            mapping_stamps: (profile.dsos.iter())
+            mapping_stamps: dsos()
                 .filter(|(_, dso)| is_stamp(name(dso.build_id)))
                 .map(|(id, dso)| (mappings.of(id).to_string(), name(dso.build_id).to_owned()))
                 .collect(),
@@ -203,7 +204,7 @@ impl<'a> Writer<'a> {
     fn code(&mut self, mappings: &Ids, functions: &Functions) -> io::Result<Ids> {
         let profile = self.profile;
         let mapping_of = |location: Id<Location>| mappings.of(profile.function_at(location).dso);
-        let all = profile.locations.iter().map(|(id, _)| id);
+        let all = self.used.locations.iter().copied();
         let mut order: Vec<Id<Location>> =
             all.filter(|&id| self.stand_ins[id.index()] == id).collect();
         order.sort_by_cached_key(|&id| {

@@ -56,12 +56,17 @@ impl Profile {
                 copier.to.add_to(unit, sample, count);
             }
         }
+        for entry in other.deferred.iter().flatten() {
+            let (origin, location) = (copier.origin(entry.origin), copier.location(entry.location));
+            copier.to.deferred.iter_mut().for_each(|list| list.push(entry.moved(origin, location)));
+        }
         copier.sources();
     }
 
     /// The same profile without the names and places that no sample refers to.
     pub fn compacted(&self) -> Profile {
         let mut compact = Profile::new(Layout::default());
+        compact.deferred = self.defers_detail().then(Vec::new);
         compact.merge(self);
         compact
     }

@@ -2,6 +2,7 @@
 //! and location. Core types always stay apart here; merging them is a view.
 
 pub mod cgroup_owner;
+mod deferred;
 mod detail;
 mod extra;
 mod frames;
@@ -22,6 +23,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use serde::Serialize;
 
+pub use self::deferred::ThreadOnCpu;
 pub use self::detail::{Detail, Extras, Precision};
 pub use self::extra::{
     Access, Branch, BranchStats, Data, Extra, Unit, branch_type_name, branch_type_named,
@@ -166,6 +168,8 @@ pub struct Profile {
     pub extras: Table<Extra>,
     /// For each [`Unit`].
     counts: [IndexMap<Sample, Count, RandomState>; 3],
+    /// The detail that the counts lack, if they do.
+    deferred: Option<Vec<deferred::Entry>>,
     epoch: Epoch,
     /// The sizes of the tables when they last held nothing unused.
     compact_code_size: usize,
@@ -191,6 +195,7 @@ impl Profile {
             sources: Sources::default(),
             extras,
             counts: Default::default(),
+            deferred: None,
             epoch: Epoch(EPOCHS.fetch_add(1, Ordering::Relaxed)),
             compact_code_size: 0,
             compact_frames: 0,
@@ -289,6 +294,7 @@ impl Profile {
     /// Starts counting afresh.
     pub fn zero(&mut self) {
         self.counts.iter_mut().for_each(IndexMap::clear);
+        self.deferred.iter_mut().for_each(Vec::clear);
         self.started = self.started.map(|started| started + self.duration);
         self.duration = Duration::ZERO;
         self.layout.parts_mut().for_each(EventPart::zero);
@@ -301,12 +307,22 @@ impl Profile {
     /// function and spare the few hot instructions of a small one.
     pub fn decay(&mut self) {
         let mut dither = self.duration.as_nanos() as u64;
-        for counts in &mut self.counts {
-            counts.retain(|_, count| {
-                dither = dither.wrapping_add(0x9e37_79b9_7f4a_7c15);
-                *count = count.part(count.samples - (count.samples + (dither >> 61)) / 8);
-                count.samples > 0
-            });
+        let mut decayed = |count: Count| {
+            dither = dither.wrapping_add(0x9e37_79b9_7f4a_7c15);
+            match (count.samples + (dither >> 61)) / 8 {
+                0 => count,
+                dropped => count.part(count.samples - dropped),
+            }
+        };
+        if self.defers_detail() {
+            self.decay_deferred(decayed);
+        } else {
+            for counts in &mut self.counts {
+                counts.retain(|_, count| {
+                    *count = decayed(*count);
+                    count.samples > 0
+                });
+            }
         }
         let counters = self.layout.parts_mut().flat_map(|part| &mut part.branches.0);
         counters.for_each(|count| *count -= count.div_ceil(8));

@@ -29,6 +29,7 @@ impl Profile {
             location: replaced(frame.location),
             ..frame
         });
+        self.deferred.iter_mut().flatten().for_each(|it| it.location = replaced(it.location));
         // A branch's other end is a location too.
         for (sample, count) in std::mem::take(&mut self.counts[Unit::Branches as usize]) {
             let extra = match self.extras[sample.extra] {

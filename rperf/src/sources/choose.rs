@@ -74,8 +74,11 @@ pub fn choose(
             // and context switches come in bursts that make it guess wildly, and are few enough to count.
             let is_bursty = event.is_software && !event.is_clock;
             let asked = event.rate.or(plan.rate).or(is_bursty.then_some(Rate::Period(1)));
-            let rate =
-                allowed_rate(&event, asked.unwrap_or(Rate::Frequency(plan.first_hertz())), accounts);
+            let rate = allowed_rate(
+                &event,
+                asked.unwrap_or(Rate::Frequency(plan.first_hertz())),
+                accounts,
+            );
             let sharers = asked.is_none().then_some(sharers);
             let chosen = Chosen { event, rate, sharers, accepted: Vec::new() };
             try_encodings(Chosen { rate: chosen.rate_at(plan.first_hertz()), ..chosen }, plan, ring)

@@ -13,6 +13,7 @@ use super::coverage::{Attachment, Coverage};
 use super::events::Events;
 use super::hotplug::{CGROUP_CHANGED, CgroupWatch, DEVICE_CHANGED, Uevents};
 use super::rate::AdaptiveRate;
+use super::side_band::RECORDS_READY;
 use super::unsampled::{self, Unsampled};
 use super::{Decoder, Drained, Lost, Plan, SharedSideBand, Span, bpf, choose, ring};
 use crate::machine::Rate;
@@ -162,7 +163,9 @@ impl LiveSource {
             self.open()?;
             processes = ring::processes(&scope).unwrap_or_default();
             let is_known = |thread| self.coverage.watched.contains(thread);
-            if processes.is_empty() || ring::coverage(&scope, &processes).watched.iter().all(is_known) {
+            if processes.is_empty()
+                || ring::coverage(&scope, &processes).watched.iter().all(is_known)
+            {
                 break;
             }
         }
@@ -276,6 +279,19 @@ impl LiveSource {
         self.events.chosen.iter_mut().zip(rates).for_each(|(chosen, rate)| chosen.rate = *rate);
         self.held.accounts.rates = Some(rates.to_vec());
         self.reopen()
+    }
+
+    /// Tells whether a wake-up needs a drain. One for side-band records alone is dealt with here.
+    pub fn needs_drain(&self, ready: u64) -> bool {
+        match ready & !Poller::WOKEN {
+            0 => ready == 0,
+            RECORDS_READY => {
+                let mut side_band = self.side_band.lock();
+                side_band.read(|_, _| ());
+                !side_band.can_wait()
+            }
+            _ => true,
+        }
     }
 
     /// Call after a drain.

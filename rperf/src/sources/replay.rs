@@ -67,7 +67,7 @@ impl Replay {
         let &Recorded { ref sample, mode, attr, time, core_type } = recorded;
         let (id, comm) = self.threads.get(TaskId { pid: sample.pid, tid: sample.tid });
         let (span, cgroup, cpu) = (Span::at(time), sample.cgroup, sample.cpu);
-        let task = Task { id, image: None, span, comm, cgroup, event, core_type, cpu };
+        let task = Task { id, image: None, layout: 0, span, comm, cgroup, event, core_type, cpu };
         let (thread, ip) = (&mut sink.thread(&task), address(sample.ip, mode));
 
         let mut counted = Sample::flat(ip, Count { samples: 1, period });

@@ -26,20 +26,24 @@ const LONGEST_RECORD: usize = 4096 + 128;
 const MAX_UNREAD_BYTES: usize = 32 << 20;
 /// In place of an event's index, in a queue that holds samples too.
 pub const SIDE_BAND: u16 = u16::MAX;
-/// The poller's bit for a ring that is filling up.
-pub const RING_READY: u64 = 2;
+/// The poller's bits for samples, and for side-band records, that are filling their buffers.
+pub const SAMPLES_READY: u64 = 2;
+pub const RECORDS_READY: u64 = 16;
+/// Up to so many records wait for the next samples, which saves waking the later stages.
+const IDLE_BYTES: usize = 256 << 10;
 
 /// A ring on each CPU, which all events of one kind on that CPU write to.
 pub struct Rings {
     pub by_cpu: BTreeMap<u32, PerfRing>,
     data_bytes: usize,
     poller: Poller,
+    ready_bit: u64,
 }
 
 impl Rings {
-    pub fn new(data_bytes: usize, poller: Poller) -> Self {
+    pub fn new(data_bytes: usize, poller: Poller, ready_bit: u64) -> Self {
         let data_bytes = data_bytes.max(rustix::param::page_size());
-        Self { by_cpu: BTreeMap::new(), data_bytes, poller }
+        Self { by_cpu: BTreeMap::new(), data_bytes, poller, ready_bit }
     }
 
     pub fn connect(&mut self, event: &PerfEvent, cpu: u32) -> Result<()> {
@@ -52,7 +56,7 @@ impl Rings {
         let ring = ring.map_err(|error| {
             anyhow!("cannot map a perf ring: {error}; raise `ulimit -l` by {kib} KiB a CPU, or grant CAP_IPC_LOCK")
         })?;
-        self.poller.add(ring.event().as_fd(), RING_READY).map_err(failed)?;
+        self.poller.add(ring.event().as_fd(), self.ready_bit).map_err(failed)?;
         self.by_cpu.insert(cpu, ring);
         Ok(())
     }
@@ -91,7 +95,7 @@ pub struct SharedSideBand(Arc<Mutex<SideBand>>);
 impl SharedSideBand {
     pub(super) fn new(poller: Poller) -> Self {
         let (open, unread, lost, changes) = Default::default();
-        let rings = Rings::new(RING_BYTES, poller);
+        let rings = Rings::new(RING_BYTES, poller, RECORDS_READY);
         Self(Arc::new(Mutex::new(SideBand { rings, open, unread, lost, changes, forks: 0 })))
     }
 
@@ -119,7 +123,7 @@ fn attr() -> Attr {
     attr.config = abi::PERF_COUNT_SW_DUMMY.into();
     attr.sample_type = abi::PERF_SAMPLE_TIME.into();
     attr.clockid = libc::CLOCK_MONOTONIC;
-    attr.wakeup_watermark = RING_BYTES as u32 / 4;
+    attr.wakeup_watermark = RING_BYTES as u32 / 8 * 3;
     let records =
         [Attr::set_mmap, Attr::set_mmap2, Attr::set_comm, Attr::set_comm_exec, Attr::set_task];
     let form = [Attr::set_sample_id_all, Attr::set_use_clockid, Attr::set_watermark];
@@ -204,6 +208,10 @@ impl SideBand {
                 }
             }
         }
+    }
+
+    pub(super) fn can_wait(&self) -> bool {
+        self.unread.bytes() < IDLE_BYTES && self.lost.is_empty()
     }
 
     pub(super) fn lose(&mut self, lost: Lost) {

@@ -19,7 +19,7 @@ use crate::binaries::HeldFiles;
 use crate::ingest::{Batch, CountedExtra, Frame, Labels, ModuleId, Payload};
 use crate::profile::{
     self, Access, Branch, CUT, Callers, Data, Detail, Extra, Id, Location, ModuleInfo, Origin,
-    Precision, Profile, Sample, UNKNOWN, Unit,
+    Precision, Profile, Sample, ThreadOnCpu, UNKNOWN, Unit,
 };
 
 const UNPLACED: &str = "samples in [lost mappings] have no names: rperf was stopped or overloaded, \
@@ -51,11 +51,11 @@ impl Symbolizer {
     /// With `is_cold`, the processor's caches hold nothing of earlier batches. Samples are then
     /// looked up in the order of their offsets, which takes one look-up for each function.
     pub fn add(&mut self, mut batch: Batch, is_cold: bool, profile: &mut Profile) {
-        for (ModuleId(id), info, names) in batch.opened {
+        for (ModuleId(id), info, names) in batch.opened.drain(..) {
             self.modules.resize_with(self.modules.len().max(id as usize + 1), || None);
             self.modules[id as usize] = Some(ModuleNames::new(info, names, &self.held));
         }
-        for (ModuleId(id), file) in batch.jitdumps {
+        for (ModuleId(id), file) in batch.jitdumps.drain(..) {
             self.modules[id as usize].iter().for_each(|module| module.add_jitdump(&file));
         }
         if is_cold && self.followed_at.elapsed() > FOLLOW_INTERVAL {
@@ -65,27 +65,14 @@ impl Symbolizer {
             profile.note(UNPLACED);
         }
 
-        let origins: Vec<_> = batch.labels.iter().map(|labels| origin(labels, profile)).collect();
-        let mut stacks: Vec<Callers> = Vec::with_capacity(batch.call_sites.len());
-        let stack = |stacks: &[Callers], index: Option<u32>| {
-            index.map_or(Callers::NONE, |index| stacks[index as usize])
-        };
-        for site in &batch.call_sites {
-            let location = self.locate(site.frame, false, profile);
-            let frame = profile::Frame { location, callers: stack(&stacks, site.callers) };
-            stacks.push(profile.frames.intern(frame).into());
-        }
         if is_cold {
             batch.samples.sort_unstable_by_key(|sample| sample.leaf);
         }
-        for counted in &batch.samples {
-            let sample = Sample {
-                origin: origins[counted.labels as usize],
-                location: self.locate(counted.leaf, is_cold, profile),
-                callers: stack(&stacks, counted.callers),
-                extra: Extra::NONE,
-            };
-            profile.add(sample, counted.count);
+        let origins = origins(&batch.labels, profile);
+        if profile.defers_detail() {
+            self.add_deferred(&batch, &origins, profile);
+        } else {
+            self.add_samples(&batch, &origins, is_cold, profile);
         }
         for counted in batch.extras {
             self.add_extra(origins[counted.labels as usize], counted, profile);
@@ -101,6 +88,46 @@ impl Symbolizer {
             }
         }
         profile.replace_locations(&named);
+    }
+
+    fn add_samples(
+        &mut self,
+        batch: &Batch,
+        origins: &[Id<Origin>],
+        is_sorted: bool,
+        profile: &mut Profile,
+    ) {
+        let mut stacks: Vec<Callers> = Vec::with_capacity(batch.call_sites.len());
+        let stack = |stacks: &[Callers], index: Option<u32>| {
+            index.map_or(Callers::NONE, |index| stacks[index as usize])
+        };
+        for site in &batch.call_sites {
+            let location = self.locate(site.frame, false, profile);
+            let frame = profile::Frame { location, callers: stack(&stacks, site.callers) };
+            stacks.push(profile.frames.intern(frame).into());
+        }
+        for counted in &batch.samples {
+            let sample = Sample {
+                origin: origins[counted.labels as usize],
+                location: self.locate(counted.leaf, is_sorted, profile),
+                callers: stack(&stacks, counted.callers),
+                extra: Extra::NONE,
+            };
+            profile.add(sample, counted.count);
+        }
+    }
+
+    fn add_deferred(&mut self, batch: &Batch, origins: &[Id<Origin>], profile: &mut Profile) {
+        for counted in &batch.samples {
+            let Labels { pid, tid, cpu, .. } = batch.labels[counted.labels as usize];
+            let place = match counted.leaf {
+                Frame::Code { module, offset } => opened(&mut self.modules, module)
+                    .locate_function(offset, self.precision, profile),
+                cut => (self.locate(cut, true, profile), None),
+            };
+            let thread = (origins[counted.labels as usize], ThreadOnCpu { pid, tid, cpu });
+            profile.add_deferred(thread, place, counted.count);
+        }
     }
 
     fn add_extra(&mut self, origin: Id<Origin>, counted: CountedExtra, profile: &mut Profile) {
@@ -126,10 +153,9 @@ impl Symbolizer {
     #[inline]
     fn locate(&mut self, frame: Frame, is_sorted: bool, profile: &mut Profile) -> Id<Location> {
         match frame {
-            Frame::Code { module: ModuleId(id), offset } => self.modules[id as usize]
-                .as_mut()
-                .expect("a batch opens a module before it refers to it")
-                .locate(offset, is_sorted, self.precision, profile),
+            Frame::Code { module, offset } => {
+                opened(&mut self.modules, module).locate(offset, is_sorted, self.precision, profile)
+            }
             Frame::Cut(reason) => {
                 let function = ModuleInfo::named(UNKNOWN).function(CUT, profile);
                 profile.locations.intern(Location { function, offset: reason.mark() })
@@ -165,9 +191,25 @@ impl Symbolizer {
     }
 }
 
-fn origin(labels: &Labels, profile: &mut Profile) -> Id<Origin> {
-    let &Labels { event, core_type, cpu, pid, tid, .. } = labels;
-    let (comm, cgroup) =
-        (profile.name(&String::from_utf8_lossy(&labels.comm)), profile.name(&labels.cgroup));
-    profile.origins.intern(Origin { event, core_type, cpu, pid, tid, comm, cgroup })
+#[inline]
+fn opened(modules: &mut [Option<ModuleNames>], ModuleId(id): ModuleId) -> &mut ModuleNames {
+    modules[id as usize].as_mut().expect("a batch opens a module before it refers to it")
+}
+
+fn origins(labels: &[Labels], profile: &mut Profile) -> Vec<Id<Origin>> {
+    let mut last: Option<(&Labels, Origin)> = None;
+    let origin = |labels| {
+        let &Labels { event, core_type, cpu, pid, tid, ref comm, ref cgroup } = labels;
+        // Neighbours are mostly threads of one program.
+        let (comm, cgroup) =
+            match last.filter(|(last, _)| last.comm == *comm && last.cgroup == *cgroup) {
+                Some((_, known)) => (known.comm, known.cgroup),
+                None => (profile.name(&String::from_utf8_lossy(comm)), profile.name(cgroup)),
+            };
+        let [cpu, pid, tid] = if profile.defers_detail() { [-1; 3] } else { [cpu, pid, tid] };
+        let origin = Origin { event, core_type, cpu, pid, tid, comm, cgroup };
+        last = Some((labels, origin));
+        profile.origins.intern(origin)
+    };
+    labels.iter().map(origin).collect()
 }

@@ -92,35 +92,62 @@ impl ModuleNames {
         precision: Precision,
         profile: &mut Profile,
     ) -> Id<Location> {
-        if self.cache.epoch != Some(profile.epoch()) {
-            self.cache = Cache { epoch: Some(profile.epoch()), ..Cache::default() };
-        }
-        let known = if is_sorted {
-            self.cache.ranges.find_next(offset)
-        } else if let Some(location) = self.cache.instruction(offset) {
+        let recent =
+            (!is_sorted && self.cache.epoch == Some(profile.epoch())).then_some(&self.cache);
+        if let Some(location) = recent.and_then(|cache| cache.instruction(offset)) {
             return location;
-        } else {
-            self.cache.ranges.find_cached(offset)
-        };
-        let Range { start, value: Known { function, whole, is_transient }, .. } =
-            known.unwrap_or_else(|| self.look_up(offset, precision, profile));
-        let kept = match (&self.table, precision) {
-            (Table::File(_) | Table::Missing, Precision::Instruction) => offset,
-            (Table::File(file), Precision::Inlined)
-                if profile.layout.has_stacks && file.dwarf().is_some() =>
-            {
-                offset
-            }
-            (Table::Generated(_), _) if is_transient => return whole,
-            (Table::Memory(_) | Table::Generated(_), Precision::Instruction) => offset - start,
-            _ => return whole,
-        };
-        let location = profile.locations.intern(Location { function, offset: kept });
+        }
+        let (known, kept) = self.find(offset, is_sorted, precision, profile);
+        let Some(kept) = kept else { return known.whole };
+        let location =
+            profile.locations.intern(Location { function: known.function, offset: kept });
         // Other code can come to lie at an address in memory.
-        if !is_sorted && !is_transient {
+        if !is_sorted && !known.is_transient {
             self.cache.remember(offset, location);
         }
         location
+    }
+
+    /// For offsets in rising order: the whole function's location, and the offset of a more precise one.
+    #[inline]
+    pub fn locate_function(
+        &mut self,
+        offset: u64,
+        precision: Precision,
+        profile: &mut Profile,
+    ) -> (Id<Location>, Option<u64>) {
+        let (known, kept) = self.find(offset, true, precision, profile);
+        (known.whole, kept)
+    }
+
+    /// The function, and the offset that its location is to keep, if any.
+    #[inline]
+    fn find(
+        &mut self,
+        offset: u64,
+        is_sorted: bool,
+        precision: Precision,
+        profile: &mut Profile,
+    ) -> (Known, Option<u64>) {
+        if self.cache.epoch != Some(profile.epoch()) {
+            self.cache = Cache { epoch: Some(profile.epoch()), ..Cache::default() };
+        }
+        let ranges = &mut self.cache.ranges;
+        let range = if is_sorted { ranges.find_next(offset) } else { ranges.find_cached(offset) };
+        let Range { start, value: known, .. } =
+            range.unwrap_or_else(|| self.look_up(offset, precision, profile));
+        let kept = match (&self.table, precision) {
+            (Table::File(_) | Table::Missing, Precision::Instruction) => Some(offset),
+            (Table::File(file), Precision::Inlined) => {
+                (profile.layout.has_stacks && file.dwarf().is_some()).then_some(offset)
+            }
+            (Table::Generated(_), _) if known.is_transient => None,
+            (Table::Memory(_) | Table::Generated(_), Precision::Instruction) => {
+                Some(offset - start)
+            }
+            _ => None,
+        };
+        (known, kept)
     }
 
     fn look_up(

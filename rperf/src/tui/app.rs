@@ -138,6 +138,19 @@ impl App {
         }
     }
 
+    /// Whether a key may lead to threads, CPUs or instructions. Those that only browse do not.
+    pub fn needs_detail(&self, key: KeyEvent) -> bool {
+        use Action::*;
+        let is_typed =
+            self.mode == Mode::Search && matches!(key.code, KeyCode::Char(_) | KeyCode::Enter);
+        let only_browses = |action| {
+            matches!(action, Move(_) | Page(_) | NextPane(_) | NextEvent(_) | Search | Back | Merge)
+                || matches!(action, KernelOnly | HideKernel | HideIdle | Samples | Details | Notes)
+                || matches!(action, Freeze | Zero | Help | Quit | Suspend | Redraw)
+        };
+        !is_typed && !bindings::action(key, self.screen()).is_none_or(only_browses)
+    }
+
     /// Handles a key, or gives the action if it concerns more than the screen.
     pub fn press(&mut self, key: KeyEvent, profile: &Profile) -> Option<Action> {
         self.message = None;

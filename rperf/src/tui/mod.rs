@@ -295,6 +295,12 @@ impl<F: Feed> Session<'_, F> {
         if self.offer_to_timeline(event)? {
             return Ok(true);
         }
+        if matches!(event, Event::Key(key) if self.app.needs_detail(*key)) {
+            let snapshot = self.snapshot.as_mut().is_some_and(Profile::restore_detail);
+            if self.profile.restore_detail() || snapshot {
+                self.app.rebuild(self.snapshot.as_ref().unwrap_or(self.profile));
+            }
+        }
         let shown = self.snapshot.as_ref().unwrap_or(self.profile);
         let action = match event {
             Event::Key(key) => self.app.press(*key, shown),

@@ -51,7 +51,11 @@ fn a_stopped_terminal_loses_nothing() {
 
 /// rperf looks for libc's debug file in the folder that hangs.
 fn a_hung_file_system_loses_nothing() {
-    let top = format!("{} top --json {FAULTS} -g --no-children -s sym -- {}", rperf_path(), workload(WORK));
+    let top = format!(
+        "{} top --json {FAULTS} -g --no-children -s sym -- {}",
+        rperf_path(),
+        workload(WORK)
+    );
     let (steps, began) = (
         format!("namespaces [ hung-mount=/usr/lib/debug:4000 exec {top} ]"),
         std::time::Instant::now(),

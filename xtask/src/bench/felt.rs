@@ -32,19 +32,22 @@ const PAIRS: [(&str, [Tool; 2], Option<f64>); 2] = [
 
 pub fn run(command: impl Fn(Program) -> Command, duration: Duration) -> Result<String> {
     let arena = Arena::create()?;
-    let percent_taken = |pace: &[f64]| 100.0 * UNIT_SECONDS * pace.iter().sum::<f64>() / pace.len() as f64;
+    let percent_taken =
+        |pace: &[f64]| 100.0 * UNIT_SECONDS * pace.iter().sum::<f64>() / pace.len() as f64;
     let anyway = percent_taken(&measure::baseline(&arena, &WATCHERS, duration)?);
     let mut rows = Vec::new();
     for (rate, tools, target) in &PAIRS {
         let mut of_perf = None;
         for tool in tools {
             eprintln!("{NAME}: {}, {rate}", tool.label);
-            let outcome = measure::tool(&arena, &WATCHERS, tool, || command(tool.program), duration)?;
+            let outcome =
+                measure::tool(&arena, &WATCHERS, tool, || command(tool.program), duration)?;
             let Outcome::Measured(cost) = outcome else { bail!("{} failed", tool.label) };
             let interrupts = percent_taken(&cost.pace) - anyway;
             let own = 100.0 * cost.cpu.div_duration_f64(duration) / cost.pace.len() as f64;
             let times = *of_perf.get_or_insert(interrupts + own) / (interrupts + own);
-            let verdict = |least: f64| format!("{least}x: {}", if times >= least { "yes" } else { "**no**" });
+            let verdict =
+                |least: f64| format!("{least}x: {}", if times >= least { "yes" } else { "**no**" });
             let mut row = vec![tool.label.to_owned(), (*rate).to_owned()];
             row.extend([interrupts, own, interrupts + own].map(|percent| format!("{percent:.2}%")));
             row.push(format!("{times:.1}x"));
@@ -55,6 +58,10 @@ pub fn run(command: impl Fn(Program) -> Command, duration: Duration) -> Result<S
     let mut text = format!(
         "\n### What a busy program feels\n\nShares of each busy CPU, beyond the {anyway:.2}% that interrupts take anyway.\n\n"
     );
-    write_table(&mut text, &["Tool", "Rate", "Interrupts", "Own CPU", "Both", "Times less", "Target"], &rows)?;
+    write_table(
+        &mut text,
+        &["Tool", "Rate", "Interrupts", "Own CPU", "Both", "Times less", "Target"],
+        &rows,
+    )?;
     Ok(text)
 }

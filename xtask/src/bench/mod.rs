@@ -96,10 +96,14 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
         command
     };
     // Asking also lets a wrapper unpack its program before the clock runs.
-    let versions = [Program::Rperf, Program::Perf, Program::Bpftrace, Program::ProfileBee].map(|program| {
-        let output = command(program).arg("--version").output().ok()?;
-        output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
-    });
+    let versions =
+        [Program::Rperf, Program::Perf, Program::Bpftrace, Program::ProfileBee].map(|program| {
+            let output = command(program).arg("--version").output().ok()?;
+            output
+                .status
+                .success()
+                .then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
+        });
     ensure!(versions[Program::Rperf as usize].is_some(), "{} --version failed", rperf.display());
     report::print_preamble(versions.iter().flatten(), options.seconds)?;
 

@@ -112,7 +112,9 @@ impl Report<'_> {
     fn verdict(&self, Target(label, goal): &Target) -> Vec<String> {
         let wanted = match goal {
             Goal::TimesLessCpu(other, times) => format!("{times}x less own CPU than {other}"),
-            Goal::MemoryShare(other, share) => format!("memory at most {share}x the RSS of {other}"),
+            Goal::MemoryShare(other, share) => {
+                format!("memory at most {share}x the RSS of {other}")
+            }
             Goal::FirstRowsMilliseconds(most) => format!("first rows within {most} ms"),
             Goal::PercentAbove(other, most) => format!("at most {most}% above {other}"),
             Goal::PercentOfCpu(most) => format!("at most {most}% of one CPU"),
@@ -228,7 +230,8 @@ mod tests {
         ];
         let report = Report { scenario, baseline: vec![10.0, 100.0], rows }.to_string();
         let report = report.split_whitespace().collect::<Vec<_>>().join(" ");
-        for expected in ["24.0x (12.0x with BPF) | yes", "0.60x | **no**", "20.0% |", "not measured"]
+        for expected in
+            ["24.0x (12.0x with BPF) | yes", "0.60x | **no**", "20.0% |", "not measured"]
         {
             assert!(report.contains(expected), "no {expected} in {report}");
         }

@@ -126,7 +126,8 @@ const COMPILERS: Workload = Workload { workers: &[&["sh", "compile.sh"]], names:
 const FLAT_PROFILERS: &[Tool] = &[TEXT, SPLIT, TUI, PERF_TOP, PERF_TUI, PERF_RECORD, BPFTRACE];
 
 const BY_PID: &[&str] = &["-g", "-e", "cpu-clock", "-F", "4000", "-p", "{pid}"];
-const RECORD_PID: Tool = Tool { label: "rperf record -g", arguments: &[&["record"], BY_PID], ..RECORD };
+const RECORD_PID: Tool =
+    Tool { label: "rperf record -g", arguments: &[&["record"], BY_PID], ..RECORD };
 const PROFILE_BEE: Tool = Tool {
     label: "profile-bee --dwarf",
     program: Program::ProfileBee,

@@ -18,7 +18,7 @@ use super::view_args::{ViewArgs, fit_to_architecture, warn_if_nothing_to_merge};
 use super::{parse, warn};
 use crate::binaries::HeldFiles;
 use crate::pipeline::Collector;
-use crate::profile::{Overhead, Profile};
+use crate::profile::{Detail, Overhead, Profile, Unit};
 use crate::sys::process;
 use crate::tui::{self, Aging};
 use crate::view::Options;
@@ -80,6 +80,11 @@ pub async fn run(args: Args) -> Result<u8> {
         } else {
             Aging::Decay
         };
+        let Detail { threads, cpus, lines, .. } = options.detail();
+        let is_flat = unit == Unit::Samples && !args.sampling.has_stacks();
+        if is_flat && !(threads || cpus || lines || args.output.writes_files()) {
+            profile.defer_detail();
+        }
         let live = tui::Live { feed: &mut collector, delay: args.delay, aging };
         let subject = args.target.describe();
         tui::run(&mut profile, options.clone(), subject, live, &save_here, interrupts.next()).await

@@ -126,6 +126,7 @@ fn task<'a>(identity: &'a Identity, info: &ContextInfo, cpu: Cpu) -> Task<'a> {
     Task {
         id: TaskId { pid: info.task.pid, tid: info.task.tid },
         image: Some(info.task.image),
+        layout: info.task.layout,
         span: Span { first: info.first, last: info.last },
         // Each CPU's idle task has a name of its own; perf shows them as one.
         comm: if identity.global_tid == 0 { b"swapper" } else { comm },

@@ -24,7 +24,7 @@ pub use self::test_run::TestRun;
 use super::choose::Chosen;
 use super::coverage::{Attachment, Coverage};
 use super::live::Tell;
-use super::side_band::{RING_READY, Rings, SideBand};
+use super::side_band::{Rings, SAMPLES_READY, SideBand};
 use super::{Drained, Plan};
 use crate::sys::doorbell::Doorbell;
 use crate::sys::perf::PerfEvent;
@@ -75,7 +75,7 @@ impl Sampler {
     pub fn load(plan: &Plan, events: &[Chosen], poller: &Poller) -> Result<Self> {
         let programs = Programs::load(plan, events)?;
         let doorbell = Doorbell::new(programs.object.map("DOORBELL").try_clone_to_owned()?)?;
-        poller.add(&doorbell, RING_READY)?;
+        poller.add(&doorbell, SAMPLES_READY)?;
         let followed = plan.has_members().then(|| Followed::new(&programs)).transpose()?;
         let (pacing, run_nanoseconds, unfinished_walks) = Default::default();
         Ok(Self { programs, doorbell, followed, pacing, run_nanoseconds, unfinished_walks })

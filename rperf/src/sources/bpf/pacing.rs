@@ -9,7 +9,7 @@ const SHORTEST_GAP: u64 = 2 * MILLISECOND;
 const WAKE_COST: u64 = 250 * MILLISECOND;
 const CREDIT: u64 = 40 * WAKE_COST;
 /// Stack that may be copied for unfinished walks, in bytes a second for each CPU.
-const COPY_RATE: u64 = 32 << 20;
+const COPY_RATE: u64 = 128 << 20;
 /// When this much waits to be decoded, stacks are cut instead, which leaves room for their samples.
 const MAX_WAITING_COPIES: usize = 64 << 20;
 

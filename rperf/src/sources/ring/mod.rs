@@ -16,7 +16,7 @@ use super::choose::Chosen;
 use super::coverage::{Attachment, Coverage, Reach};
 use super::events::Counts;
 use super::live::Tell;
-use super::side_band::{Rings, SideBand};
+use super::side_band::{Rings, SAMPLES_READY, SideBand};
 use super::{Drained, Plan};
 use crate::perf::Attr;
 use crate::perf::fields::word_at;
@@ -66,7 +66,7 @@ pub(super) struct Sampler {
 impl Sampler {
     pub fn new(limits: Limits, plan: &Plan, poller: Poller) -> Self {
         Self {
-            rings: Rings::new(limits.ring_bytes, poller),
+            rings: Rings::new(limits.ring_bytes, poller, SAMPLES_READY),
             events: HashMap::default(),
             kernel_time: KernelTime::new(plan, limits.hides_kernel),
             trimmed: Vec::new(),

@@ -101,7 +101,10 @@ pub fn details(frame: &mut Frame, app: &App, profile: &Profile, scroll: u16) -> 
         let sampled = app.pane().filter(|_| app.options.unit == Unit::Samples);
         if let Some(estimate) = sampled.and_then(|pane| pane.table.estimate(row.own, profile)) {
             let (share, [low, high]) = (estimate.share, estimate.range);
-            facts.push(("Share", format!("{share:.2}%; {low:.2}% to {high:.2}%, with 95% confidence")));
+            facts.push((
+                "Share",
+                format!("{share:.2}%; {low:.2}% to {high:.2}%, with 95% confidence"),
+            ));
         }
     }
     let width = usize::from(frame.area().width.saturating_sub(MARGIN)).max(1);

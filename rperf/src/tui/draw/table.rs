@@ -112,7 +112,9 @@ fn title(sheet: Sheet, has_focus: bool) -> Option<Line<'static>> {
 fn lay_out(sheet: Sheet, rows: &[&Row], width: usize) -> Vec<Slot> {
     let natural = |column: Column| {
         rows.iter()
-            .map(|row| rough_share(sheet, column, row).unwrap_or_else(|| sheet.cell(column, row)).width())
+            .map(|row| {
+                rough_share(sheet, column, row).unwrap_or_else(|| sheet.cell(column, row)).width()
+            })
             .fold(sheet.header(column).width(), usize::max)
     };
     let mut slots: Vec<Slot> =
