@@ -85,6 +85,7 @@ pub struct KernelOffsets {
     pub mm_start_code: u64,
     pub mm_start_stack: u64,
     pub mm_mmap_base: u64,
+    pub mm_code_pages: u64,
     pub mm_exe_file: u64,
     pub file_inode: u64,
     pub inode_number: u64,

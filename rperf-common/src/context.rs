@@ -38,7 +38,8 @@ pub struct TaskIds {
     /// Ids in rperf's pid namespace; 0 for a task outside it.
     pub pid: u32,
     pub tid: u32,
-    /// The same for all processes that were forked from one exec, and else different. 0 if unknown.
+    /// Equal only for processes that were forked from one exec and have as many pages of code. 0 if
+    /// unknown.
     pub layout: u64,
 }
 

@@ -4,6 +4,7 @@ use aya_ebpf::helpers::generated::{
     bpf_get_current_cgroup_id, bpf_get_current_task_btf, bpf_task_pt_regs,
 };
 use rperf_common::context::{Identity, TaskIds};
+use rperf_common::fold_log::MIX;
 
 use crate::kernel::{read_field, read_word};
 
@@ -133,14 +134,16 @@ impl Task {
         }
     }
 
-    /// An exec picks these two addresses at random, and a fork keeps them.
+    /// An exec picks two addresses at random, and a fork keeps them.
     #[inline(always)]
     fn layout(self) -> u64 {
         const IS_RANDOMISED: u32 = 0x0040_0000;
         if self.field::<u32>(config!(offsets.task_flags)) & IS_RANDOMISED == 0 {
             return 0;
         }
-        self.stack_top() ^ self.memory_field(config!(offsets.mm_mmap_base)).rotate_left(24)
+        let addresses =
+            self.stack_top() ^ self.memory_field(config!(offsets.mm_mmap_base)).rotate_left(24);
+        addresses.wrapping_add(self.memory_field(config!(offsets.mm_code_pages)).wrapping_mul(MIX))
     }
 }
 

@@ -16,7 +16,7 @@ use crate::context::{ContextInfo, IDENTITY_WORDS, INFO_WORDS, Identity, TaskIds}
 use crate::verifier::opaque;
 
 const INDEX_BITS: u32 = 12;
-pub(crate) const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
+pub const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// The longest record of fixed size. A record starts only where one this long would fit, which gives the
 /// verifier a single bound to check.

@@ -9,7 +9,7 @@ use super::self_test;
 use crate::machine::Machine;
 use crate::profile::Profile;
 use crate::sources::Payload;
-use crate::sources::bpf::KernelNames;
+use crate::sources::bpf::{self, KernelNames};
 use crate::sys::explain::{self, has_capability};
 use crate::sys::procfs;
 use crate::target::cgroups;
@@ -19,8 +19,7 @@ const OLDEST_KERNEL: (u32, u32) = (6, 1);
 
 pub async fn run() -> Result<u8> {
     let machine = super::this_machine()?;
-    let essentials =
-        [("Kernel", kernel()), ("Privileges", privileges()), ("Sampling", sampling(&machine))];
+    let essentials = [("Kernel", kernel()), ("Sampling", sampling(&machine))];
     let needs = |capability, name: &str, gain: &str| match has_capability(capability) {
         true => Ok(format!("{name} gives {gain}")),
         false => Err(anyhow!("run with sudo, or grant {name} to get {gain}")),
@@ -29,11 +28,13 @@ pub async fn run() -> Result<u8> {
         if has_capability(CapabilitySet::SYS_ADMIN) { CapabilitySet::SYS_ADMIN } else { capability }
     };
     let extras = [
+        ("Privileges", privileges()),
+        ("BPF", bpf::check().map(|()| "usable, with BTF".to_owned())),
         ("Hardware events", hardware_events(&machine)),
         ("Branches", self_test::branches(&machine)),
-        ("Branch sampler", self_test::branch_sampler()),
+        ("Branch sampler", bpf::check().and_then(|()| self_test::branch_sampler())),
         ("Memory latency", self_test::loads(&machine)),
-        ("Memory sampler", self_test::load_sampler(&machine)),
+        ("Memory sampler", bpf::check().and_then(|()| self_test::load_sampler(&machine))),
         ("Core types", Ok(core_types(&machine))),
         ("Sample rate", sample_rate()),
         ("Kernel names", kernel_names()),
@@ -84,15 +85,7 @@ fn kernel() -> Result<String> {
         release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().unwrap_or(0));
     let version = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
     ensure!(version >= OLDEST_KERNEL, "Linux {release} is too old; rperf needs 6.1 or later");
-    ensure!(
-        std::fs::exists("/sys/kernel/btf/vmlinux")?,
-        "no BTF; use a kernel built with CONFIG_DEBUG_INFO_BTF"
-    );
-    ensure!(
-        !explain::is_locked_down(),
-        "locked down for confidentiality; boot with lockdown=integrity"
-    );
-    Ok(format!("Linux {release} on {}, with BTF", system.machine().to_string_lossy()))
+    Ok(format!("Linux {release} on {}", system.machine().to_string_lossy()))
 }
 
 fn privileges() -> Result<String> {
@@ -121,11 +114,10 @@ fn sample_count(profile: &Profile) -> u64 {
 }
 
 fn sampling(machine: &Machine) -> Result<String> {
-    ensure!(explain::missing_capabilities().is_empty(), "not tried, for lack of privileges");
-    Ok(format!(
-        "the BPF program counted {} samples of cpu-clock in a self-test",
-        sample_count(&profile_self(machine, "cpu-clock")?)
-    ))
+    let counter =
+        if bpf::check().is_ok() { "the BPF program counted" } else { "perf's rings gave" };
+    let samples = sample_count(&profile_self(machine, "cpu-clock")?);
+    Ok(format!("{counter} {samples} samples of cpu-clock in a self-test"))
 }
 
 fn hardware_events(machine: &Machine) -> Result<String> {

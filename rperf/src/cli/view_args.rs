@@ -116,6 +116,7 @@ impl ViewArgs {
             hierarchy: self.hierarchy,
             children: !self.no_children,
             loose_ties: false,
+            only_first_rows: false,
             hide_inlined: self.no_inline,
             call_graph: Some(CallGraph::default()),
             relative: self.percentage == Percentage::Relative,

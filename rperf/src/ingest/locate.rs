@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use smallvec::SmallVec;
 
-use super::processes::{Extent, Image};
+use super::processes::Image;
 use super::{AddressSpace, Frame, Host, Ingest, Mapping, MappingOwner, Module, Modules};
 use crate::perf::TaskId;
 use crate::profile::Count;
@@ -94,7 +94,7 @@ impl<H: Host> Ingest<H> {
             return;
         }
         let mut image = self.processes.at(id.pid, time);
-        if image.extent == Extent::Recorded {
+        if !image.is_complete {
             if !self.share_mappings(id, layout, time) {
                 self.read_mappings(id, time);
                 self.relatives.add(layout, &self.processes.at(id.pid, time).space);
@@ -121,7 +121,7 @@ impl<H: Host> Ingest<H> {
     /// Adds the mappings that no record has told of to the image at `time`.
     fn read_mappings(&mut self, id: TaskId, time: u64) {
         let image = self.processes.at(id.pid, time);
-        (image.extent, image.has_new_mappings, image.read_at) = (Extent::All, true, time);
+        (image.is_complete, image.has_new_mappings, image.read_at) = (true, true, time);
         let owner = MappingOwner { id, time, ancestors: image.ancestors };
         let forked = (image.is_fork && image.ancestors[0] != 0).then_some(image.since);
         let mut found = match image.until {
@@ -131,7 +131,7 @@ impl<H: Host> Ingest<H> {
         // A child that has gone had what its parent had when it forked.
         if let Some(forked_at) = forked.filter(|_| found.is_empty()) {
             let parent = owner.ancestors[0];
-            if self.processes.at(parent, forked_at).extent != Extent::All {
+            if !self.processes.at(parent, forked_at).is_complete {
                 self.read_mappings(TaskId::main_thread(parent), forked_at);
             }
             let inherited = self.processes.at(parent, forked_at).space.mappings().iter();
@@ -179,7 +179,7 @@ impl<H: Host> Ingest<H> {
         let is_same = match known.zip(identity) {
             Some((known, sampled)) => known == sampled,
             None => {
-                if id.pid != 0 && self.processes.at(id.pid, gap.last).extent != Extent::All {
+                if id.pid != 0 && !self.processes.at(id.pid, gap.last).is_complete {
                     self.read_mappings(id, gap.last);
                 }
                 view.space.has_same_program(&self.processes.at(id.pid, gap.last).space)
@@ -205,7 +205,7 @@ impl<H: Host> Ingest<H> {
         let (id, span) = (thread.id, thread.span);
         let view = self.view(thread);
         let mut latest = view.space.index_near(address, view.last_found);
-        // `mremap` has no record, and mappings that are shared with relatives are not all.
+        // `mremap` has no record.
         if H::IS_LIVE
             && latest.is_none()
             && id.pid != 0

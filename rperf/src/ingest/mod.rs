@@ -193,7 +193,7 @@ impl<H: Host> Sink for Ingest<H> {
                 }
             }
             Event::KernelMmap(_) | Event::KernelFunction { .. } | Event::Cgroup { .. } => {
-                self.host.learn(event, &mut self.modules);
+                self.host.learn(event, &self.modules);
                 self.callchains.forget();
             }
         }

@@ -9,17 +9,6 @@ use smallvec::{SmallVec, smallvec};
 use super::{AddressSpace, Mapping, Module};
 use crate::sources::Span;
 
-/// Which mappings of an image are known.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Extent {
-    /// Those that records told of.
-    #[default]
-    Recorded,
-    /// Also the program and the libraries that it links to.
-    Resident,
-    All,
-}
-
 /// One program's life in one process: from a fork or an exec to the next exec or the exit.
 #[derive(Default)]
 pub struct Image {
@@ -31,7 +20,8 @@ pub struct Image {
     pub before_exec: Option<Rc<AddressSpace>>,
     /// The module of all its anonymous mappings.
     pub generated: Rc<OnceCell<Rc<Module>>>,
-    pub extent: Extent,
+    /// Whether `space` has all the mappings, or only those that records told of.
+    pub is_complete: bool,
     /// The nearest ancestors, through which files can be reached after the process has gone.
     pub ancestors: [u32; 3],
     /// Whether it still runs its parent's program.
@@ -92,7 +82,7 @@ impl Processes {
         let image = Image {
             since: time,
             space: known.map(|image| Rc::clone(&image.space)).unwrap_or_default(),
-            extent: known.map_or(Extent::Recorded, |image| image.extent),
+            is_complete: known.is_some_and(|image| image.is_complete),
             ancestors: [parent, grandparent, elder],
             is_fork: true,
             ..Image::default()
@@ -107,7 +97,7 @@ impl Processes {
         let before = self.at(pid, time);
         let (ancestors, before_exec) = (before.ancestors, Some(Rc::clone(&before.space)));
         let image =
-            Image { since: time, extent: Extent::All, ancestors, before_exec, ..Image::default() };
+            Image { since: time, is_complete: true, ancestors, before_exec, ..Image::default() };
         self.begin(pid, image);
     }
 
@@ -155,8 +145,7 @@ impl Processes {
         let image = self.at(pid, time);
         if image.until.is_none() {
             let known = || (Rc::clone(&image.space), image.identity);
-            let before_gap =
-                (image.extent != Extent::Recorded).then(known).or(image.before_gap.clone());
+            let before_gap = image.is_complete.then(known).or(image.before_gap.clone());
             let ancestors = image.ancestors;
             self.begin(pid, Image { since: time, ancestors, before_gap, ..Image::default() });
         }

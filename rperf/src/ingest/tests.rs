@@ -163,6 +163,14 @@ fn only_processes_of_one_exec_share_their_program() {
 }
 
 #[test]
+fn a_process_that_has_loaded_a_library_shares_nothing() {
+    let mut run = Run::new(&[(1, "/bin/server"), (2, "/bin/own")]);
+    run.map(10, 1, "/plugin.so", 0x5000);
+    run.layout = 77;
+    assert_eq!([1, 2].map(|pid| run.at(50, pid, 0x1008)), ["server+8", "own+8"]);
+}
+
+#[test]
 fn libraries_that_take_turns_share_samples_by_their_times() {
     let mut run = Run::new(&[]);
     run.exec(10, 1, "/bin/host");

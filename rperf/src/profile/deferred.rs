@@ -59,7 +59,8 @@ impl Profile {
         self.deferred.is_some()
     }
 
-    /// Adds samples of `thread`, which `origin` lacks, at `offset` in the function of `location`.
+    /// `origin` has no thread or CPU, and `location` stands for a whole function. Each comes with
+    /// the detail that it lacks.
     #[inline]
     pub fn add_deferred(
         &mut self,

@@ -324,8 +324,10 @@ impl Profile {
                 });
             }
         }
-        let counters = self.layout.parts_mut().flat_map(|part| &mut part.branches.0);
-        counters.for_each(|count| *count -= count.div_ceil(8));
+        for EventPart { lost, lost_period, unsampled, branches, .. } in self.layout.parts_mut() {
+            let counters = [lost, lost_period, unsampled].into_iter().chain(&mut branches.0);
+            counters.for_each(|count| *count -= count.div_ceil(8));
+        }
         self.compact_if_grown();
     }
 

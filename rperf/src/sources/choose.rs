@@ -19,7 +19,10 @@ const SHORTEST_CLOCK_PERIOD: u64 = 10_000;
 /// An event as it will be opened.
 pub struct Chosen {
     pub event: Event,
-    pub rate: Rate,
+    pub(super) rate: Rate,
+    fixed_period: Option<u64>,
+    /// The kernel's limit when the run began.
+    max_hertz: u64,
     /// If the user left the frequency to rperf: the number of events that share the default one.
     sharers: Option<u64>,
     /// For each encoding: its attributes but for the rate, and an event that is opened only to lead it.
@@ -29,14 +32,26 @@ pub struct Chosen {
 impl Chosen {
     /// `None` if the kernel varies it to reach a frequency.
     pub fn fixed_period(&self) -> Option<u64> {
-        match self.rate {
+        self.fixed_period
+    }
+
+    /// Whether it is a clock near the kernel's limit on the rate.
+    pub fn may_be_throttled(&self) -> bool {
+        let hertz =
+            self.fixed_period.filter(|_| self.event.is_clock).map(|period| 1_000_000_000 / period);
+        hertz.is_some_and(|hertz| 2 * hertz > self.max_hertz)
+    }
+
+    pub fn set_rate(&mut self, rate: Rate) {
+        self.rate = rate;
+        self.fixed_period = match rate {
             Rate::Period(period) => Some(period),
             Rate::Frequency(_) if !self.event.is_clock => None,
             Rate::Frequency(hertz) if self.sharers.is_some() => {
                 Some(rate::period_out_of_step(hertz))
             }
             Rate::Frequency(hertz) => Some(1_000_000_000 / hertz),
-        }
+        };
     }
 
     pub fn has_default_frequency(&self) -> bool {
@@ -45,7 +60,7 @@ impl Chosen {
 
     /// Its rate when the default one is `hertz`.
     pub fn rate_at(&self, hertz: u64) -> Rate {
-        let share = |sharers: u64| rate::prime_below((hertz / sharers).min(max_sample_rate()));
+        let share = |sharers: u64| rate::prime_below((hertz / sharers).min(self.max_hertz));
         self.sharers.map(share).map_or(self.rate, Rate::Frequency)
     }
 
@@ -68,20 +83,27 @@ pub fn choose(
     ring: Option<&ring::Limits>,
     accounts: &mut Accounts,
 ) -> Result<Vec<Chosen>> {
+    // A ring has room for only a few copies of a stack.
+    let has_dumps = ring.is_some() && plan.unwinding == Some(Method::Rules);
+    let bursty_period = if has_dumps { 509 } else { 1 };
     let with_rate = |events: Vec<Event>, sharers, accounts: &mut Accounts| -> Result<Vec<Chosen>> {
         let each = |event: Event| {
             // To reach a frequency, the kernel guesses each period from the events before. Page faults
             // and context switches come in bursts that make it guess wildly, and are few enough to count.
             let is_bursty = event.is_software && !event.is_clock;
-            let asked = event.rate.or(plan.rate).or(is_bursty.then_some(Rate::Period(1)));
+            let asked =
+                event.rate.or(plan.rate).or(is_bursty.then_some(Rate::Period(bursty_period)));
             let rate = allowed_rate(
                 &event,
                 asked.unwrap_or(Rate::Frequency(plan.first_hertz())),
                 accounts,
             );
             let sharers = asked.is_none().then_some(sharers);
-            let chosen = Chosen { event, rate, sharers, accepted: Vec::new() };
-            try_encodings(Chosen { rate: chosen.rate_at(plan.first_hertz()), ..chosen }, plan, ring)
+            let (max_hertz, accepted) = (max_sample_rate(), Vec::new());
+            let mut chosen =
+                Chosen { event, rate, fixed_period: None, max_hertz, sharers, accepted };
+            chosen.set_rate(chosen.rate_at(plan.first_hertz()));
+            try_encodings(chosen, plan, ring)
         };
         events.into_iter().map(each).collect()
     };
@@ -145,7 +167,7 @@ fn allowed_rate(event: &Event, rate: Rate, accounts: &mut Accounts) -> Rate {
 
 /// Keeps the encodings that the kernel accepts: a generic event can be missing on one core type.
 fn try_encodings(mut chosen: Chosen, plan: &Plan, ring: Option<&ring::Limits>) -> Result<Chosen> {
-    ring.inspect(|ring| ring.restrict(&mut chosen.event));
+    ring.map(|ring| ring.restrict(&mut chosen.event)).transpose()?;
     let (encodings, event) = (std::mem::take(&mut chosen.event.encodings), chosen.event.clone());
     let filter = if let Payload::Branches(filter) = plan.payload { Some(filter) } else { None };
     if let Some(filter) = filter.filter(|_| event.is_software) {

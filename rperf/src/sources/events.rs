@@ -21,7 +21,9 @@ struct Open {
 #[derive(Clone, Copy, Default)]
 pub struct Counted {
     pub count: u64,
-    /// How many are part of the way to their next sample, or were when they were closed.
+    /// The samples that found a ring full.
+    pub lost: u64,
+    /// How many descriptors there have been. Each can have counted up to a period since its last sample.
     pub descriptors: u64,
 }
 
@@ -96,6 +98,10 @@ impl Events {
         self.chosen.iter().map(each).sum()
     }
 
+    pub fn is_open(&self) -> bool {
+        !self.open.is_empty()
+    }
+
     pub fn counts(&self) -> Counts {
         let mut counts = self.closed.clone();
         self.open.values().for_each(|open| add_counts(open, &self.chosen, &mut counts));
@@ -105,11 +111,13 @@ impl Events {
 
 fn add_counts(open: &[Open], chosen: &[Chosen], counts: &mut Counts) {
     for Open { handle, event, cpu, .. } in open {
-        let reading = handle.read().unwrap_or_default();
+        let (reading, lost) = handle.read_with_lost().unwrap_or_default();
         let counted = counts.entry((*event, *cpu)).or_default();
-        // A throttled clock drops the time for which it was stopped, though it stays "running".
+        // A throttled clock drops the time for which it was stopped, though it stays "running". That
+        // time is trusted no further: a cgroup's is too long if one of its tasks has events of its own.
         counted.count +=
-            if chosen[*event].event.is_clock { reading.running } else { reading.count };
+            if chosen[*event].may_be_throttled() { reading.running } else { reading.count };
+        counted.lost += lost;
         counted.descriptors += 1;
     }
 }

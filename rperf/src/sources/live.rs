@@ -10,7 +10,7 @@ use rperf_common::unwind::Method;
 
 use super::choose::Chosen;
 use super::coverage::{Attachment, Coverage};
-use super::events::Events;
+use super::events::{Counts, Events};
 use super::hotplug::{CGROUP_CHANGED, CgroupWatch, DEVICE_CHANGED, Uevents};
 use super::rate::AdaptiveRate;
 use super::side_band::RECORDS_READY;
@@ -208,7 +208,17 @@ impl LiveSource {
 
     /// Stops sampling. The last samples are still to be drained.
     pub fn close(&mut self) -> Result<()> {
+        self.read_cpu_times();
         self.events.cover(&[], &self.plan.cpus(), &mut |_, _, _, _| Ok(()))
+    }
+
+    /// Call before the events are read or closed, or the target would seem to have run without them.
+    fn read_cpu_times(&mut self) {
+        if let Sampler::Ring(sampler) = &mut self.sampler
+            && self.events.is_open()
+        {
+            sampler.kernel_time.read_cpu_times(&self.plan.target.scope);
+        }
     }
 
     pub fn command_started(&mut self, pid: u32) {
@@ -276,7 +286,7 @@ impl LiveSource {
     /// its old period.
     pub fn set_rates(&mut self, rates: &[Rate]) -> Result<()> {
         self.close()?;
-        self.events.chosen.iter_mut().zip(rates).for_each(|(chosen, rate)| chosen.rate = *rate);
+        self.events.chosen.iter_mut().zip(rates).for_each(|(chosen, rate)| chosen.set_rate(*rate));
         self.held.accounts.rates = Some(rates.to_vec());
         self.reopen()
     }
@@ -303,6 +313,10 @@ impl LiveSource {
 
     /// Empties the kernel's buffers. Without room for them, samples are only counted as lost.
     pub fn take_samples(&mut self, has_room: bool) {
+        self.drain(has_room, &Counts::default());
+    }
+
+    fn drain(&mut self, has_room: bool, counts: &Counts) {
         let Self { plan, accounts, overhead, held, events, adaptive_rate, .. } = self;
         let mut parts = std::mem::take(&mut held.accounts);
         let mut tell = |event: usize, cpu: u32, tally: &Tally| {
@@ -326,6 +340,7 @@ impl LiveSource {
         let bytes = match &mut self.sampler {
             Sampler::Bpf(sampler) => sampler.drain(held, &mut side_band, has_room, &mut tell),
             Sampler::Ring(sampler) => {
+                sampler.count_losses(counts, &events.chosen, &mut tell);
                 sampler.drain(held, &mut side_band, has_room, &events.chosen, &mut tell)
             }
         };
@@ -340,12 +355,16 @@ impl LiveSource {
 
     /// Like [`take_samples`](Self::take_samples), and also finds what was counted but not sampled.
     pub fn settle(&mut self, has_room: bool) {
+        self.read_cpu_times();
         let mut counts = self.events.counts();
-        self.take_samples(has_room);
+        self.drain(has_room, &counts);
         if let Sampler::Ring(sampler) = &mut self.sampler {
             let seen = |event, cpu| self.accounts.get(&(event, cpu)).map_or(0, |it| it.seen);
+            if counts.values().any(|counted| counted.lost > 0) {
+                self.held.accounts.note(ring::OVERFLOW);
+            }
             let forks = self.side_band.lock().forks;
-            sampler.settle(
+            sampler.kernel_time.settle(
                 &self.plan,
                 &self.events.chosen,
                 &mut counts,

@@ -31,7 +31,8 @@ pub struct Task<'a> {
     pub id: TaskId,
     /// Tells apart the programs that have run under this pid, if the source can.
     pub image: Option<u64>,
-    /// The same for all processes that were forked from one exec. 0 if the source cannot tell.
+    /// Equal only for processes that were forked from one exec and have as many pages of code. 0 if
+    /// the source cannot tell.
     pub layout: u64,
     pub span: Span,
     pub comm: &'a [u8],

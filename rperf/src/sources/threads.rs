@@ -50,6 +50,12 @@ impl Threads {
         })
     }
 
+    /// The name that all threads but the idle one have, if they have the same.
+    pub fn only_name(&self) -> Option<&[u8]> {
+        let mut names = self.by_tid.iter().filter(|(tid, _)| **tid != 0).map(|(_, it)| &*it.comm);
+        names.next().filter(|first| names.all(|name| name == *first))
+    }
+
     pub fn name(&mut self, task: TaskId, name: &[u8]) {
         let was_known = self.by_tid.contains_key(&task.tid);
         let thread = self.thread(task);

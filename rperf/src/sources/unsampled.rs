@@ -60,7 +60,7 @@ mod tests {
     use super::*;
 
     fn counted(count: u64) -> Counted {
-        Counted { count, descriptors: 1 }
+        Counted { count, lost: 0, descriptors: 1 }
     }
 
     #[test]

@@ -22,8 +22,8 @@ use crate::profile::{
     Precision, Profile, Sample, ThreadOnCpu, UNKNOWN, Unit,
 };
 
-const UNPLACED: &str = "samples in [lost mappings] have no names: rperf was stopped or overloaded, \
-                        and the kernel dropped its records of which code was where";
+const UNPLACED: &str = "samples in [lost mappings] have no names: rperf missed which code was where, as \
+                        it was stopped or overloaded, or as a process entered a new cgroup";
 /// How often the maps of generated code are read while samples come.
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(250);
 

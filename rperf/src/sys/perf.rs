@@ -62,8 +62,8 @@ impl PerfEvent {
         leader: Option<&PerfEvent>,
     ) -> io::Result<Self> {
         let mut attr = *attr;
-        attr.read_format =
-            (abi::PERF_FORMAT_TOTAL_TIME_ENABLED | abi::PERF_FORMAT_TOTAL_TIME_RUNNING).into();
+        attr.read_format |=
+            u64::from(abi::PERF_FORMAT_TOTAL_TIME_ENABLED | abi::PERF_FORMAT_TOTAL_TIME_RUNNING);
         let (pid, flags) = match subject {
             Subject::Everyone => (-1, 0),
             Subject::Thread(tid) => (tid as i32, 0),
@@ -113,10 +113,15 @@ impl PerfEvent {
     }
 
     pub fn read(&self) -> io::Result<Reading> {
-        let mut words = [0u64; 3];
+        self.read_with_lost().map(|(reading, _)| reading)
+    }
+
+    /// Also gives the samples that found the ring full, if the event has `PERF_FORMAT_LOST`.
+    pub fn read_with_lost(&self) -> io::Result<(Reading, u64)> {
+        let mut words = [0u64; 4];
         rustix::io::read(&self.0, bytemuck::bytes_of_mut(&mut words))?;
-        let [count, enabled, running] = words;
-        Ok(Reading { count, enabled, running })
+        let [count, enabled, running, lost] = words;
+        Ok((Reading { count, enabled, running }, lost))
     }
 }
 

@@ -53,6 +53,8 @@ pub struct App {
     pub message: Option<String>,
     /// The row that the cursor follows. Until the user picks one, it stays at the top.
     pub(super) selection: Option<RowName>,
+    /// Whether the tables lack the rows that only a key could bring to the screen.
+    has_only_first_rows: bool,
     pub(super) folding: Folding,
     pub(super) outer: Vec<Outer>,
 }
@@ -74,6 +76,7 @@ impl App {
             timeline: None,
             message: None,
             selection: None,
+            has_only_first_rows: false,
             folding: Folding::default(),
             outer: Vec::new(),
         }
@@ -96,6 +99,15 @@ impl App {
         self.annotator.recount(profile, &self.options, self.event);
     }
 
+    /// [`rebuild`](Self::rebuild) for a live screen, on which most rows are never looked at.
+    pub fn refresh(&mut self, profile: &Profile) {
+        let is_at_top = self.selection.is_none() && self.panes.iter().all(|pane| pane.cursor == 0);
+        let Options { hierarchy, percent_limit, max_rows, .. } = self.options;
+        let lists_all = self.search.is_empty() && percent_limit == 0.0 && max_rows.is_none();
+        self.has_only_first_rows = is_at_top && lists_all && !hierarchy;
+        self.rebuild(profile);
+    }
+
     fn rebuild_tables(&mut self, profile: &Profile) {
         const LARGE_TABLE: usize = 16 * 1024;
         // If the allocator keeps the old rows' memory, the new ones cause no page faults.
@@ -103,9 +115,9 @@ impl App {
             process::keep_freed_memory();
         }
         let places: Vec<_> = self.panes.drain(..).map(|old| (old.cursor, old.top)).collect();
-        let tables = view::tables(profile, &self.options)
-            .into_iter()
-            .filter(|table| table.event == self.event);
+        let options = Options { only_first_rows: self.has_only_first_rows, ..self.options.clone() };
+        let tables =
+            view::tables(profile, &options).into_iter().filter(|table| table.event == self.event);
         self.panes.extend(tables.map(Pane::new));
         self.panes.iter_mut().zip(places).for_each(|(pane, place)| (pane.cursor, pane.top) = place);
         if self.options.unit == Unit::Branches {
@@ -114,6 +126,12 @@ impl App {
         }
         self.focus = self.focus.min(self.panes.len().saturating_sub(1));
         self.relist(profile);
+    }
+
+    fn complete_tables(&mut self, profile: &Profile) {
+        if std::mem::take(&mut self.has_only_first_rows) {
+            self.rebuild_tables(profile);
+        }
     }
 
     pub fn is_searching(&self) -> bool {
@@ -154,6 +172,7 @@ impl App {
     /// Handles a key, or gives the action if it concerns more than the screen.
     pub fn press(&mut self, key: KeyEvent, profile: &Profile) -> Option<Action> {
         self.message = None;
+        self.complete_tables(profile);
         let is_plain = !key.modifiers.contains(KeyModifiers::CONTROL);
         let is_annotating = self.screen() == Screen::Code;
         match (self.mode, key.code) {
@@ -178,6 +197,7 @@ impl App {
     }
 
     pub fn act(&mut self, action: Action, profile: &Profile) -> Option<Action> {
+        self.complete_tables(profile);
         let menu_length = self.menu_keys(profile).len();
         match (&mut self.mode, action) {
             (_, Action::Suspend | Action::Redraw) | (Mode::Table | Mode::Search, Action::Quit) => {

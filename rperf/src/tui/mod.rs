@@ -261,7 +261,8 @@ impl<F: Feed> Session<'_, F> {
 
     fn show(&mut self, as_snapshot: bool) {
         self.snapshot = as_snapshot.then(|| self.profile.clone());
-        self.app.rebuild(self.snapshot.as_ref().unwrap_or(self.profile));
+        let shown = self.snapshot.as_ref().unwrap_or(self.profile);
+        if self.live.is_some() { self.app.refresh(shown) } else { self.app.rebuild(shown) }
     }
 
     /// Tells whether the event was the timeline's.

@@ -170,3 +170,20 @@ fn notes_wrap_and_those_without_room_are_a_key_away() {
     assert!(first.contains("5 more notes: ! shows all") && first.contains("checksum"), "{first}");
     assert!((0..9).all(|index| words("!", 30).contains(&note(index))));
 }
+
+#[test]
+fn rows_that_a_refresh_leaves_out_are_counted_and_come_with_a_key() {
+    let mut profile = empty(&["cycles"], &["cpu"]);
+    (1..=2000)
+        .for_each(|weight| add(&mut profile, (0, 0), &format!("app;app!f{weight}"), 1, weight));
+    let options = Options { keys: vec![&keys::SYMBOL], ..Options::default() };
+    let annotator = Annotator::new(finder(), Default::default());
+    let mut app = App::new(options, Status::new(String::new(), true), annotator);
+    app.refresh(&profile);
+    let table = &app.panes[0].table;
+    assert!(table.dropped_rows > 0 && table.rows.len() + table.dropped_rows == 2000);
+    assert_eq!(table.rows[0].own.period, 2000);
+    app.press(KeyCode::End.into(), &profile);
+    app.refresh(&profile);
+    assert_eq!(app.panes[0].selected().unwrap().own.period, 1);
+}

@@ -59,6 +59,8 @@ pub struct Options {
     pub max_rows: Option<usize>,
     /// Far down a large table, rows of equal weight stay in the order first seen, which is quicker.
     pub loose_ties: bool,
+    /// Keep only the rows that can reach a screen which has not been scrolled.
+    pub only_first_rows: bool,
     pub hide_inlined: bool,
     pub show_samples: bool,
     pub show_period: bool,
@@ -142,6 +144,8 @@ pub struct Table {
     pub latencies: foldhash::HashMap<Codes, latency::Latencies>,
     /// The period that is 100%.
     whole: u64,
+    /// The rows that [`Options::only_first_rows`] has left out.
+    pub dropped_rows: usize,
     /// Heaviest first. Flat, also for a hierarchy.
     pub rows: Vec<Row>,
 }
@@ -200,10 +204,13 @@ pub fn tables(profile: &Profile, options: &Options) -> Vec<Table> {
             table.latencies = latency::by_row(profile, options, table);
         }
         let ties = match options.max_rows.filter(|_| !options.hierarchy) {
+            _ if options.only_first_rows => Ties::OnlyFirst,
             _ if options.loose_ties => Ties::Loose,
             limit => Ties::Among(limit.unwrap_or(usize::MAX)),
         };
+        let all = table.rows.len();
         row::rank(&mut table.rows, |row| row, ties, profile, &options.keys);
+        table.dropped_rows = all - table.rows.len();
     }
     tables
 }
@@ -248,6 +255,7 @@ fn table(
         branches: (options.unit == Unit::Branches).then_some(missed.branches),
         latencies: Default::default(),
         whole: if options.relative { shown.period } else { total.period },
+        dropped_rows: 0,
         rows,
     }
 }

@@ -102,6 +102,8 @@ pub(super) enum Ties {
     Among(usize),
     /// Those that end within some screens of the top.
     Loose,
+    /// The same, and the rows beyond those screens are dropped.
+    OnlyFirst,
 }
 
 /// Puts the heaviest first.
@@ -116,12 +118,19 @@ pub(super) fn rank<T: Clone>(
     // Rows are large, so their places are sorted, and each row is then copied once.
     let weights = |row: &Row| Reverse((row.weight(), row.own.period, row.own.samples));
     let mut order: Vec<_> = items.iter().map(|item| weights(row(item))).zip(0..).collect();
-    order.sort_by_key(|&(weights, _)| weights);
+    if matches!(ties, Ties::OnlyFirst) && order.len() > LOOSE_ROWS + 1 {
+        // One more, which shows whether a run of equal rows ends within the others.
+        order.select_nth_unstable(LOOSE_ROWS);
+        order.truncate(LOOSE_ROWS + 1);
+        order.sort_unstable();
+    } else {
+        order.sort_by_key(|&(weights, _)| weights);
+    }
     let mut ranked = 0;
     for equal in order.chunk_by_mut(|a, b| a.0 == b.0) {
         let is_past = match ties {
             Ties::Among(rows) => ranked >= rows,
-            Ties::Loose => ranked + equal.len() > LOOSE_ROWS,
+            Ties::Loose | Ties::OnlyFirst => ranked + equal.len() > LOOSE_ROWS,
         };
         if is_past {
             break;

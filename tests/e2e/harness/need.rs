@@ -71,6 +71,7 @@ impl Need {
             ),
             Self::OneCoreType => (pmus() <= 1, "a machine with one core type".into()),
             Self::UserSampling => {
+                ["setpriv", "prlimit"].map(Self::Program).into_iter().try_for_each(Self::check)?;
                 let paranoia = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
                 (
                     paranoia.trim().parse::<i32>().unwrap() <= 2,

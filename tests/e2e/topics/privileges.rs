@@ -49,7 +49,10 @@ fn perfmon_and_bpf_capabilities_are_enough() {
 
 fn doctor_names_what_an_ordinary_user_lacks() {
     let doctor = run_through(NOBODY, |_| "doctor".into());
-    assert!(doctor.stdout.contains("CAP_BPF"), "{doctor}");
+    assert!(
+        doctor.stdout.contains("CAP_BPF") && !doctor.stdout.contains("BPF program"),
+        "{doctor}"
+    );
 }
 
 fn a_low_soft_limit_on_files_is_raised() {

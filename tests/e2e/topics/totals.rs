@@ -9,6 +9,7 @@ crate::tests! {
     random_mixes_of_tasks_add_up [RealSpeed],
     threads_shorter_than_a_period_get_their_share [RealSpeed],
     the_agent_sees_children_shorter_than_a_period [RealSpeed, Program("cc")],
+    a_neighbour_with_events_of_its_own_changes_no_total [RealSpeed],
     page_faults_are_exact_by_default,
     a_burst_of_threads_loses_nothing [RealSpeed],
     no_library_gets_the_samples_of_another_after_a_stop [Program("cc")],
@@ -74,6 +75,15 @@ fn the_agent_sees_children_shorter_than_a_period() {
     let profile = report(&format!("-s comm,sym {folder}"));
     profile.assert_time(profile.rows(), 3200.0);
     assert!(profile.share(profile.sym("heavy").with("comm", "child")) > 60.0, "{profile}");
+}
+
+fn a_neighbour_with_events_of_its_own_changes_no_total() {
+    let scratch = Scratch::new();
+    let (account, busy) =
+        (scratch.path("account"), workload("repeat=9000 [ spin=second:2 sleep=2 ]"));
+    let _neighbour = Process::start(&format!("{} stat -e task-clock -- {busy}", rperf_path()));
+    profile(CLOCK, &workload(&format!("spin=first:1500 account={account}")))
+        .assert_adds_up(&account);
 }
 
 fn page_faults_are_exact_by_default() {

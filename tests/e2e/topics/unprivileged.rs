@@ -3,13 +3,14 @@
 use crate::harness::*;
 
 crate::tests! {
-    needs [UserSampling, Program("setpriv"), Program("prlimit")];
-    shares_are_right_and_one_line_says_what_root_adds,
-    stacks_100_deep_are_whole_within_the_default_allowance [Program("cc"), RealSpeed],
-    time_in_the_kernel_is_one_row [RealSpeed],
-    short_tasks_add_up_with_a_note [RealSpeed],
-    a_running_process_of_ones_own_is_a_target,
-    another_users_process_is_refused_with_the_narrowest_remedy_first,
+    needs [];
+    shares_are_right_and_one_line_says_what_root_adds [UserSampling],
+    stacks_100_deep_are_whole_within_the_default_allowance [UserSampling, Program("cc")],
+    time_in_the_kernel_is_one_row [UserSampling],
+    short_tasks_add_up_with_a_note [UserSampling],
+    samples_that_find_the_ring_full_are_lost_and_not_the_kernels [UserSampling],
+    a_running_process_of_ones_own_is_a_target [UserSampling],
+    another_users_process_is_refused_with_the_narrowest_remedy_first [UserSampling],
     root_can_choose_the_rings [Root],
 }
 
@@ -71,7 +72,9 @@ fn stacks_100_deep_are_whole_within_the_default_allowance() {
 fn time_in_the_kernel_is_one_row() {
     let user = User::new();
     let account = user.scratch.path("account");
-    let profile = user.profile("-s sym", &format!("spin=first:500 random=500 account={account}"));
+    let steps = format!("spin=first:500 fork=1 [ name=reader random=500 ] account={account}");
+    let profile = user.profile("-s comm,sym", &steps);
+    assert_eq!(profile.sym("[kernel]").names("comm"), ["[all threads]"]);
     profile.assert_adds_up(&account);
     assert_near(profile.share(profile.sym("[kernel]")), 50.0, 10.0, &profile);
 }
@@ -82,6 +85,20 @@ fn short_tasks_add_up_with_a_note() {
     let profile = user.profile("-F 100", &format!("fork=500 [ spin=first:2 ] account={account}"));
     profile.assert_adds_up(&account);
     assert!(profile.notes().contains("less than a period"), "{profile}");
+}
+
+fn samples_that_find_the_ring_full_are_lost_and_not_the_kernels() {
+    let user = User::new();
+    let target = Process::waiting(&User::line(&format!("{} wait spin=first:500 wait", user.app)));
+    let (top, mut target) =
+        (Attached::spawn(user.rperf(&format!("top -g --no-children -p {}", target.pid()))), target);
+    top.0.signal(rustix::process::Signal::STOP);
+    target.resume();
+    target.await_pause();
+    top.0.signal(rustix::process::Signal::CONT);
+    let profile = top.follow(target);
+    assert_near(profile.total(|table| table.lost_period) as f64 / 1e6, 470.0, 50.0, &profile);
+    assert!(profile.sym("[kernel]").period() < 50_000_000, "{profile}");
 }
 
 fn a_running_process_of_ones_own_is_a_target() {

@@ -65,6 +65,7 @@ const EVERY_KERNEL: &[&str] = &[
     "stacks::the_vdso",
     "stacks::a_signal",
     "stacks::a_tiny_log",
+    "unprivileged::root_can",
 ];
 
 const PLAIN: Guest = Guest {
@@ -74,7 +75,11 @@ const PLAIN: Guest = Guest {
     cpus: 4,
     command_line: "",
     device_tree: None,
-    tests: &[&["counting::", "processes::", "files::", "service::"], EVERY_KERNEL, &["lockdown::"]],
+    tests: &[
+        &["counting::", "processes::", "files::", "totals::", "service::"],
+        EVERY_KERNEL,
+        &["lockdown::"],
+    ],
 };
 
 const HYBRID: Guest = Guest {

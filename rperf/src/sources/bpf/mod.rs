@@ -39,8 +39,11 @@ pub fn check() -> Result<()> {
     if !missing.is_empty() {
         bail!("BPF needs {}", missing.join(" and "));
     }
-    ensure!(!explain::is_locked_down(), "the kernel is locked down for confidentiality");
-    ensure!(std::fs::exists(btf::PATH)?, "this kernel was built without CONFIG_DEBUG_INFO_BTF");
+    ensure!(
+        !explain::is_locked_down(),
+        "the kernel is locked down for confidentiality; boot with lockdown=integrity"
+    );
+    ensure!(std::fs::exists(btf::PATH)?, "no BTF; use a kernel built with CONFIG_DEBUG_INFO_BTF");
     match bpf::probe() {
         // The error that follows names the limit.
         Err(error) if error.raw_os_error() == Some(libc::EMFILE) => Ok(()),

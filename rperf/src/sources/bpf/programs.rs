@@ -201,6 +201,7 @@ pub fn offsets(btf: &mut Btf, reads_loads: bool) -> Result<KernelOffsets> {
         mm_start_code: btf.offset("mm_struct.start_code")?,
         mm_start_stack: btf.offset("mm_struct.start_stack")?,
         mm_mmap_base: btf.offset("mm_struct.mmap_base")?,
+        mm_code_pages: btf.offset("mm_struct.exec_vm")?,
         mm_exe_file: btf.offset("mm_struct.exe_file")?,
         file_inode: btf.offset("file.f_inode")?,
         inode_number: btf.offset("inode.i_ino")?,

@@ -21,15 +21,13 @@ pub struct RingDecoder {
     pub replay: Replay,
     attrs: Vec<Attr>,
     machine: crate::machine::Machine,
-    /// Time in the kernel is known only for the target as a whole, and goes to its first thread.
-    first_thread: Option<TaskId>,
 }
 
 impl RingDecoder {
     pub fn new(plan: &Plan, chosen: &[Chosen]) -> Result<Self> {
         let mut replay = Replay::new(plan.detail);
         replay.machine = Some(this_machine()?);
-        Ok(Self { replay, attrs: attrs(chosen), machine: plan.machine.clone(), first_thread: None })
+        Ok(Self { replay, attrs: attrs(chosen), machine: plan.machine.clone() })
     }
 
     /// Reads the names of the threads that are running, of which no record will tell.
@@ -45,7 +43,6 @@ impl RingDecoder {
         for tid in tids {
             if let Some((pid, name)) = procfs::process_of(tid).zip(procfs::comm(tid)) {
                 self.replay.threads.name(TaskId { pid, tid }, &name);
-                self.first_thread.get_or_insert(TaskId { pid, tid });
             }
         }
     }
@@ -54,7 +51,6 @@ impl RingDecoder {
     pub fn sample(&mut self, time: u64, record: Record, event: u16, sink: &mut impl Sink) {
         let attr = &self.attrs[usize::from(event)];
         let Some(sample) = sample::Sample::parse(record.body, attr) else { return };
-        self.first_thread.get_or_insert(TaskId { pid: sample.pid, tid: sample.tid });
         let core_type = self.machine.core_type_of(sample.cpu) as u16;
         let recorded = Recorded { sample, mode: record.mode(), attr, time, core_type };
         self.replay.sample(&recorded, (event, sample.id), true, sink);
@@ -66,8 +62,8 @@ impl RingDecoder {
         count: Count,
         sink: &mut impl Sink,
     ) {
-        let named = self.first_thread.map(|id| self.replay.threads.get(id).1);
-        let comm = named.unwrap_or(b"[kernel]");
+        // This time is known only for the target as a whole.
+        let comm = self.replay.threads.only_name().unwrap_or(b"[all threads]");
         let task = Task { comm, event, core_type, cpu: u32::MAX, ..Task::default() };
         let thread = &mut sink.thread(&task);
         sink.sample(thread, Sample::flat(Address::Kernel(0), count));

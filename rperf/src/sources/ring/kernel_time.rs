@@ -23,6 +23,9 @@ const PRIVILEGED: &str = "some time is unsampled: the kernel stops sampling a pr
 /// More than it takes to make a process and to end it.
 const TASK_NANOSECONDS: u64 = 1_000_000;
 
+/// The longest that Linux has.
+const TICK_NANOSECONDS: u64 = 10_000_000;
+
 pub struct KernelTime {
     hides_kernel: bool,
     is_command: bool,
@@ -56,6 +59,15 @@ impl KernelTime {
         Self { hides_kernel, is_command, before, used: [0; 2], reported: HashMap::default() }
     }
 
+    pub fn read_cpu_times(&mut self, scope: &Scope) {
+        if let Scope::Tasks { .. } = scope {
+            let now = cpu_times(scope, self.is_command);
+            self.used =
+                [0, 1].map(|kind| self.used[kind].max(now[kind].saturating_sub(self.before[kind])));
+        }
+    }
+
+    /// Accounts for the clocks of a target of tasks, and takes them out of `counts`.
     pub fn settle(
         &mut self,
         plan: &Plan,
@@ -72,9 +84,6 @@ impl KernelTime {
         if !matches!(plan.target.scope, Scope::Tasks { .. }) || !chosen.iter().any(is_whole_clock) {
             return;
         }
-        let now = cpu_times(&plan.target.scope, self.is_command);
-        self.used =
-            [0, 1].map(|kind| self.used[kind].max(now[kind].saturating_sub(self.before[kind])));
         let [user, system] = self.used;
         for (event, chosen) in chosen.iter().enumerate().filter(|(_, it)| is_whole_clock(it)) {
             let (mut counted, mut missing, mut descriptors, mut busiest) = (0, 0, 0, (0, 0));
@@ -87,9 +96,15 @@ impl KernelTime {
             let period = chosen.fixed_period().unwrap_or(1);
             // A task can leave a period unfinished on each CPU.
             let unfinished = period * (descriptors + forks * plan.machine.online.len() as u64);
-            let in_kernel = missing.min(system.max(missing.saturating_sub(unfinished)));
+            // The kernel's own account is a sample too, with one reading for each tick.
+            let at_most =
+                system + 4 * (TICK_NANOSECONDS + system.isqrt() * TICK_NANOSECONDS.isqrt());
+            let is_accounted =
+                matches!(&plan.target.scope, Scope::Tasks { tids, .. } if tids.is_empty());
+            let at_most = if is_accounted { at_most } else { u64::MAX };
+            let in_kernel = missing.min(missing.saturating_sub(unfinished).clamp(system, at_most));
             let in_kernel = if self.hides_kernel { in_kernel } else { 0 };
-            // The account in `/proc` is in hundredths of a second, and was read later than the clock.
+            // The account in `/proc` is in hundredths of a second.
             let uncounted = (user + system).saturating_sub(counted);
             let is_real = plan.target.cpus.is_none() && uncounted > counted / 50 + 20_000_000;
             let unsampled = missing - in_kernel + if is_real { uncounted } else { 0 };

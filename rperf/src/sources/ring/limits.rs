@@ -1,11 +1,11 @@
 //! What a user without BPF may ask of the kernel.
 
-use anyhow::{Error, Result};
+use anyhow::{Error, Result, ensure};
 use rperf_common::unwind::Method;
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::CapabilitySet;
 
-use crate::machine::Event;
+use crate::machine::{Encoding, Event};
 use crate::profile::Source;
 use crate::sources::choose::Chosen;
 use crate::sources::{Accounts, Plan, rate, side_band, this_machine};
@@ -56,9 +56,8 @@ impl Limits {
         if tasks.is_empty() && is_forbidden(&probe(Subject::Everyone, cpu, true)) {
             return Err(explain::forbidden(None));
         }
-        for &task in
-            tasks.iter().filter(|&&it| is_forbidden(&probe(Subject::Thread(it), cpu, true)))
-        {
+        let is_refused = |&task: &u32| is_forbidden(&probe(Subject::Thread(task), cpu, true));
+        if let Some(task) = tasks.into_iter().find(is_refused) {
             let owner = procfs::status_field(task, "Uid");
             let owner = owner.and_then(|ids| ids.split('\t').next()?.parse().ok());
             return Err(explain::forbidden(Some(owner.unwrap_or(own.as_raw()))));
@@ -99,10 +98,24 @@ impl Limits {
     }
 
     /// A clock keeps its name, as its time in the kernel is still counted.
-    pub fn restrict(&self, event: &mut Event) {
+    pub fn restrict(&self, event: &mut Event) -> Result<()> {
+        const OF_SCHEDULER: [u32; 3] = [
+            abi::PERF_COUNT_SW_CONTEXT_SWITCHES,
+            abi::PERF_COUNT_SW_CPU_MIGRATIONS,
+            abi::PERF_COUNT_SW_CGROUP_SWITCHES,
+        ];
         if self.hides_kernel && !event.is_clock {
+            let is_of_scheduler =
+                |it: &Encoding| OF_SCHEDULER.map(u64::from).contains(&it.config[0]);
+            ensure!(
+                !(event.is_software && event.encodings.iter().any(is_of_scheduler)),
+                "{} happen only in the kernel, which this user may not sample; {}",
+                event.name,
+                explain::privileges_remedy()
+            );
             event.restrict_to_user_code();
         }
+        Ok(())
     }
 
     pub fn ask_for_samples(&self, attr: &mut Attr, chosen: &Chosen, plan: &Plan) {
@@ -128,6 +141,8 @@ impl Limits {
             attr.sample_stack_user = MAX_DUMP_BYTES.min(self.ring_bytes / SAMPLES_A_RING) as u32;
         }
         attr.sample_type = fields.into();
+        // A record of a loss comes only with the next sample on that CPU, which may never come.
+        attr.read_format = abi::PERF_FORMAT_LOST.into();
         attr.set_exclude_callchain_kernel(self.hides_kernel.into());
         if self.hides_kernel && attr.exclude_user() == 0 {
             attr.set_exclude_kernel(1);

@@ -27,6 +27,9 @@ use crate::sys::poller::Poller;
 use crate::sys::{process, procfs};
 use crate::target::Scope;
 
+pub(super) const OVERFLOW: &str = "samples were lost, as perf's rings were full: lower the rate with -F or \
+                                   -c, or run with sudo";
+
 /// The target's processes that are running, with the owners of its single threads.
 pub(super) fn processes(scope: &Scope) -> Result<Vec<u32>> {
     let Scope::Tasks { pids, tids } = scope else { return Ok(Vec::new()) };
@@ -58,7 +61,9 @@ pub(super) struct Sampler {
     rings: Rings,
     /// The index of the event with each id.
     events: HashMap<u64, usize>,
-    kernel_time: KernelTime,
+    pub kernel_time: KernelTime,
+    /// By event and CPU, the lost samples that have been told of.
+    lost: HashMap<(usize, u32), u64>,
     /// Room for a record without the unused part of its stack.
     trimmed: Vec<u8>,
 }
@@ -69,6 +74,7 @@ impl Sampler {
             rings: Rings::new(limits.ring_bytes, poller, SAMPLES_READY),
             events: HashMap::default(),
             kernel_time: KernelTime::new(plan, limits.hides_kernel),
+            lost: HashMap::default(),
             trimmed: Vec::new(),
         }
     }
@@ -80,6 +86,19 @@ impl Sampler {
 
     pub fn close_rings(&mut self) {
         self.rings.by_cpu.clear();
+    }
+
+    /// Tells of the samples that have found a ring full since the last call.
+    pub fn count_losses(&mut self, counts: &Counts, chosen: &[Chosen], tell: Tell) {
+        for (&(event, cpu), counted) in counts {
+            let lost = counted.lost - self.lost.insert((event, cpu), counted.lost).unwrap_or(0);
+            let period = lost * chosen[event].fixed_period().unwrap_or(0);
+            tell(
+                event,
+                cpu,
+                &Tally { runs: lost, period, lost, lost_period: period, ..Tally::default() },
+            );
+        }
     }
 
     /// Empties the rings, and gives their size.
@@ -97,17 +116,11 @@ impl Sampler {
             let mut tallies = vec![Tally::default(); chosen.len()];
             ring.read(|bytes| {
                 for record in Record::all(bytes) {
-                    // Samples and records of losses both begin with their event's id.
+                    // A sample begins with the id of its event.
                     let id = word_at(record.body, 0).unwrap_or(0);
                     let Some(&event) = self.events.get(&id) else { continue };
                     let (tally, attr) = (&mut tallies[event], &attrs[event]);
-                    if record.kind == abi::PERF_RECORD_LOST {
-                        let lost = word_at(record.body, 8).unwrap_or(0);
-                        let period = lost * chosen[event].fixed_period().unwrap_or(0);
-                        (tally.runs, tally.period) = (tally.runs + lost, tally.period + period);
-                        (tally.lost, tally.lost_period) =
-                            (tally.lost + lost, tally.lost_period + period);
-                    } else if record.kind == abi::PERF_RECORD_SAMPLE
+                    if record.kind == abi::PERF_RECORD_SAMPLE
                         && let Some(sample) = Sample::parse(record.body, attr)
                     {
                         let period = chosen[event].fixed_period().unwrap_or(sample.period);
@@ -127,19 +140,6 @@ impl Sampler {
         }
         side_band.read(|_, _| ());
         self.rings.kernel_bytes()
-    }
-
-    /// Accounts for the clocks of a target of tasks, and takes them out of `counts`.
-    pub fn settle(
-        &mut self,
-        plan: &Plan,
-        chosen: &[Chosen],
-        counts: &mut Counts,
-        seen: impl Fn(usize, u32) -> u64,
-        forks: u64,
-        drained: &mut Drained,
-    ) {
-        self.kernel_time.settle(plan, chosen, counts, seen, forks, drained);
     }
 }
 

@@ -77,8 +77,8 @@ fn found(app: &App) -> String {
         let key = if app.mode == Mode::Search { "Enter" } else { "n" };
         return format!("{share:.2}% match; {key} goes to the next");
     }
-    match app.panes.iter().flat_map(|pane| &pane.lines).filter(|line| line.call().is_none()).count()
-    {
+    let listed = app.panes.iter().flat_map(|pane| &pane.lines).filter(|line| line.call().is_none());
+    match listed.count() + app.panes.iter().map(|pane| pane.table.dropped_rows).sum::<usize>() {
         rows if app.is_searching() => format!("{rows} rows so far"),
         1 => "1 row".to_owned(),
         rows => format!("{rows} rows"),

@@ -69,6 +69,10 @@ pub fn render(
                 .iter_mut()
                 .filter(|span| !is_bar(span))
                 .for_each(|span| span.style = theme::SELECTED);
+        } else if let Some(last) = text.spans.last_mut() {
+            // Half of a wide screen is this padding, and drawing costs the same for every cell.
+            let length = last.content.trim_end().len();
+            last.content.to_mut().truncate(length);
         }
         lines.push(text);
     }
