@@ -14,7 +14,11 @@ const APART: [(&str, &[&str]); 4] = [
     ("symbolize", &["sources", "target", "view", "pprof"]),
 ];
 
+/// Tests may import anything.
 fn source_of(path: &Path) -> String {
+    if path.to_string_lossy().ends_with("tests.rs") {
+        return String::new();
+    }
     let Ok(entries) = fs::read_dir(path) else { return fs::read_to_string(path).unwrap() };
     entries.map(|entry| source_of(&entry.unwrap().path())).collect()
 }

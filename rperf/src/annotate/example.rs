@@ -81,7 +81,7 @@ thread_local! {
     static HELD: HeldFiles = HeldFiles::default();
 }
 
-/// Finds the file of the profile that the test has made last.
+/// Finds the file of the profile that the test has made last with [`of`].
 pub fn finder() -> super::Finder {
     HELD.with(super::Finder::with_held).unwrap()
 }

@@ -385,7 +385,7 @@ impl LiveSource {
             let unsampled = account.check(counted, chosen.fixed_period(), is_filtered);
             self.held.accounts.part(event, self.plan.machine.core_type_of(cpu)).unsampled +=
                 unsampled;
-            if unsampled > chosen.fixed_period().unwrap_or(0) {
+            if unsampled > 0 {
                 self.held.accounts.note(unsampled::WHY);
             }
         }

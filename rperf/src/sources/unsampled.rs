@@ -21,6 +21,8 @@ pub struct Unsampled {
     /// The count, and the shortfall that has been reported or written off, at the last check.
     counted: u64,
     settled: u64,
+    /// The part of the target that has been too small to report so far.
+    pending: u64,
 }
 
 impl Unsampled {
@@ -47,11 +49,12 @@ impl Unsampled {
         if fresh <= interval / 50 {
             return 0;
         }
-        match is_filtered {
+        self.pending += match is_filtered {
             // The event counts other tasks too, and the samples tell how much of it was the target.
             true => (u128::from(fresh) * u128::from(of_target) / u128::from(of_all.max(1))) as u64,
             false => fresh,
-        }
+        };
+        if self.pending < period { 0 } else { std::mem::take(&mut self.pending) }
     }
 }
 

@@ -2,15 +2,17 @@
 
 use std::fmt;
 use std::fs::Metadata;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use super::Elf;
 use super::debug_file::DebugFiles;
+use super::symbol_table::SymbolTable;
 
 #[derive(Clone)]
 pub struct Binary {
     pub(super) code: Arc<Elf>,
     pub(super) debug_files: DebugFiles,
+    pub(super) tables: Weak<OnceLock<Vec<SymbolTable>>>,
     pub(super) opener: Weak<()>,
 }
 

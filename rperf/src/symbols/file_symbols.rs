@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::ops::Range;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use object::elf::{EM_X86_64, SHT_DYNSYM, SHT_SYMTAB};
 
@@ -14,12 +14,15 @@ use super::plt::Plt;
 use super::symbol_table::SymbolTable;
 use super::{Binary, DwarfFile, Elf, Root, Symbol, Symbols, debug_file};
 
+/// The threads that unwind and that name may both need them.
+type SharedTables = Arc<OnceLock<Vec<SymbolTable>>>;
+
 pub struct FileSymbols {
     elf: Arc<Elf>,
     debug_files: DebugFiles,
     short_name: String,
     dwarf: OnceCell<Option<Arc<DwarfFile>>>,
-    tables: OnceCell<Vec<SymbolTable>>,
+    tables: SharedTables,
     plt: OnceCell<Option<Plt>>,
     eh_frame: OnceCell<Option<EhFrame>>,
     go_table: OnceCell<Option<GoTable>>,
@@ -45,7 +48,8 @@ impl FileSymbols {
     }
 
     pub fn of_binary(binary: &Binary, path: &Path) -> Self {
-        Self::of_parts(Arc::clone(&binary.code), binary.debug_files.clone(), path)
+        let symbols = Self::of_parts(Arc::clone(&binary.code), binary.debug_files.clone(), path);
+        Self { tables: binary.tables.upgrade().unwrap_or_default(), ..symbols }
     }
 
     fn of_parts(elf: Arc<Elf>, debug_files: DebugFiles, path: &Path) -> Self {
@@ -55,7 +59,7 @@ impl FileSymbols {
             short_name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
             alive: Arc::default(),
             dwarf: OnceCell::new(),
-            tables: OnceCell::new(),
+            tables: SharedTables::default(),
             plt: OnceCell::new(),
             eh_frame: OnceCell::new(),
             go_table: OnceCell::new(),
@@ -85,6 +89,7 @@ impl FileSymbols {
         Binary {
             code: Arc::clone(&self.elf),
             debug_files: self.debug_files.clone(),
+            tables: Arc::downgrade(&self.tables),
             opener: Arc::downgrade(&self.alive),
         }
     }

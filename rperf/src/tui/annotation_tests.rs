@@ -25,6 +25,10 @@ fn a_function_looks_as_it_should() {
     ] {
         insta::assert_snapshot!(name, screen_after(&flat(), typed, size));
     }
+}
+
+#[test]
+fn a_function_without_its_file_says_why() {
     insta::assert_snapshot!("no_file", screen_after(&hybrid(), "ma", (80, 12)));
 }
 

@@ -74,8 +74,8 @@ fn a_file_is_used_only_if_its_build_id_matches() {
         (BUILD, "opt/code.so", "inner", None),
         (BUILD, &*cached, "inner", None),
         (BUILD, CACHE_ENTRY, "inner", None),
-        ([0xcd; 8], "opt/code.so", "[unknown]", Some("its build id has changed")),
-        (BUILD, "opt/other.so", "[unknown]", Some("it is missing")),
+        ([0xcd; 8], "opt/code.so", "[unknown]", Some("it is no longer the build that ran")),
+        (BUILD, "opt/other.so", "[unknown]", Some("it is not on this machine")),
     ] {
         let mut writer = with_library(offset, &build_id);
         writer.sample(10, LOADED_AT + 70).sample(10, LOADED_AT + 70);

@@ -28,7 +28,8 @@ fn samples_carry_their_cgroup_and_idle_time_is_left_out() {
     profile.assert_time(profile.sym("spin_second").with("cgroup", own_cgroup()), 200.0);
     assert_eq!(profile.rows().containing("comm", "swapper").samples(), 0, "{profile}");
     // Four idle CPUs would add ten seconds.
-    assert!(profile.rows().period() < 1_500_000_000, "{profile}");
+    let own = profile.rows().containing("comm", "rperf").period();
+    assert!(profile.rows().period() - own < 1_500_000_000, "{profile}");
 }
 
 fn nothing_stays_in_the_kernel() {
@@ -86,7 +87,7 @@ fn the_capabilities_of_the_unit_are_enough() {
     chown(&private, Some(1234), None).unwrap();
     fs::set_permissions(&private, fs::Permissions::from_mode(0o700)).unwrap();
     // Another user's program, which only they may read and which is deleted, began before the agent.
-    let steps = "wait descend=3 [ spin=first:200 ] random=200";
+    let steps = "wait descend=3 [ spin=first:200 ] random=200 wait";
     let mut target =
         Process::waiting(&workload(&format!("user=1234 exec {private} workload {steps}")));
     fs::remove_file(private).unwrap();
@@ -96,9 +97,10 @@ fn the_capabilities_of_the_unit_are_enough() {
     let refused = Process::start(&format!("{service} {} agent --dir {folder}", rperf_path()));
     refused.finish().assert_refusal(1, &["perf_event_paranoid=3", "set it to 2"]);
     let _level = Setting::kernel("perf_event_paranoid", "2");
-    let agent = Agent::on_whole_machine(&service, &format!("--dir {folder} -F 499"));
+    let agent = Agent::on_whole_machine(&service, &format!("--dir {folder} -F 499 --interval 1"));
     target.resume();
-    target.finish().success();
+    target.await_pause();
+    agent.await_more_files();
     let log = agent.await_log("", 1);
     agent.stop();
     assert!(!log.contains("WARN"), "{log}");

@@ -142,7 +142,7 @@ fn a_cgroup_that_is_made_again_is_followed() {
 }
 
 fn a_process_whose_main_thread_has_exited_has_names() {
-    let target = Process::waiting(&workload("leave [ wait faults=500 ]"));
+    let target = Process::waiting(&workload("faults=1 leave [ wait faults=500 ]"));
     let profile = Attached::new(&format!("{FAULTS} -p {}", target.pid())).follow(target);
     assert_eq!(profile.sym("touch_page").samples(), 500, "{profile}");
 }

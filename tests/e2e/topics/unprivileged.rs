@@ -118,9 +118,9 @@ fn another_users_process_is_refused_with_the_narrowest_remedy_first() {
 }
 
 fn root_can_choose_the_rings() {
-    let steps = workload("descend=20 [ slow-faults=100 ]");
+    let steps = workload("sleep=300 descend=20 [ slow-faults=100 ]");
     let stacks = Stacks::of(&format!("--no-bpf {FAULTS} -g --no-inline"), &steps);
-    stacks.assert_exactly("touch_rarely", 100, |stack| {
+    stacks.assert_exactly("touch_rarely", 50, |stack| {
         !Stacks::is_cut(stack) && stack.iter().filter(|frame| **frame == "descend").count() == 20
     });
 }

@@ -238,7 +238,7 @@ fn rough_share(sheet: Sheet, column: Column, row: &Row) -> Option<String> {
     };
     let share = sheet.table.estimate(count, sheet.profile).filter(|it| it.is_rough)?.share;
     let decimals = [0.95, 0.095].iter().filter(|&&least| share < least).count();
-    Some(format!("~{share:.decimals$}%"))
+    Some(format!("~ {share:.decimals$}%"))
 }
 
 /// A call has its share in the first column, and its name under the row's last.
