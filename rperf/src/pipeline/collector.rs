@@ -1,6 +1,7 @@
 //! A live run, as the thread that names and shows its samples sees it.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -142,6 +143,7 @@ impl Collector {
             self.symbolizer.follow_jits();
         }
         self.symbolizer.add(batch, true, profile);
+        self.shared.has_jit_names.store(self.symbolizer.has_jit_names(), Relaxed);
         self.resolver.gather(profile);
         accounts.add_to(profile);
         self.overhead = accounts.overhead.unwrap_or(self.overhead);

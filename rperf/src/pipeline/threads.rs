@@ -1,14 +1,14 @@
 //! The two threads behind a live run: one drains the kernel's buffers, and one ingests what it took.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, Sender, SyncSender};
 
 use anyhow::Result;
 use tokio::sync::Notify;
 
 use super::live_host::LiveHost;
-use crate::ingest::{Batch, Ingest};
+use crate::ingest::{Batch, Ingest, Names};
 use crate::machine::Rate;
 use crate::sources::{Accounts, Decoder, Drained, LiveSource, SharedSideBand};
 use crate::sys::process;
@@ -18,8 +18,8 @@ const MAX_WAITING_BYTES: usize = 128 << 20;
 /// Samples wait for their names until they are to be shown, as many together are cheaper to look up.
 /// Beyond these they wait no longer: they take memory, and keep their files open.
 const MAX_BATCH_ENTRIES: usize = 32 * 1024;
-const MAX_BATCH_NANOSECONDS: u64 = 2_000_000_000;
-/// Generated code may be replaced, so its samples wait less.
+const MAX_BATCH_NANOSECONDS: u64 = 3_000_000_000;
+/// A runtime may give an address a new name, so samples in generated code wait less.
 const MAX_JIT_NANOSECONDS: u64 = 500_000_000;
 const SWEEP_NANOSECONDS: u64 = 2_000_000_000;
 
@@ -38,6 +38,8 @@ pub struct Shared {
     waiting_bytes: AtomicUsize,
     /// Files that had gone by the time they were wanted.
     missed_files: AtomicU64,
+    /// Whether any runtime names its generated code.
+    pub has_jit_names: AtomicBool,
     /// Tells the last stage that an [`Update`] has come which it did not ask for.
     pub has_update: Notify,
 }
@@ -123,8 +125,8 @@ pub fn ingest(
         }
 
         let batch = ingest.batch();
-        let patience =
-            if batch.has_generated_code { MAX_JIT_NANOSECONDS } else { MAX_BATCH_NANOSECONDS };
+        let may_be_renamed = batch.has_generated_code && shared.has_jit_names.load(Relaxed);
+        let patience = if may_be_renamed { MAX_JIT_NANOSECONDS } else { MAX_BATCH_NANOSECONDS };
         let is_due =
             batch.is_urgent || batch.entries() > MAX_BATCH_ENTRIES || cutoff > sent_at + patience;
         if !is_due && answers.is_none() && result.is_ok() {

@@ -169,6 +169,10 @@ impl Symbolizer {
         self.modules.iter_mut().flatten().for_each(|module| module.follow_map(false));
     }
 
+    pub fn has_jit_names(&self) -> bool {
+        self.modules.iter().flatten().any(ModuleNames::has_jit_names)
+    }
+
     /// Names the samples that came before their maps named them. Call before a profile is shown.
     pub fn settle(&mut self, is_final: bool, profile: &mut Profile) {
         let mut named = HashMap::default();

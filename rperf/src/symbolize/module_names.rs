@@ -218,6 +218,10 @@ impl ModuleNames {
         }
     }
 
+    pub fn has_jit_names(&self) -> bool {
+        matches!(&self.table, Table::Generated(jit) if !jit.map.is_empty())
+    }
+
     /// How to get names, if this is generated code that has been sampled and has no map.
     pub fn advice(&self) -> Option<&'static str> {
         let Table::Generated(jit) = &self.table else { return None };

@@ -61,7 +61,7 @@ fn the_default_rate_is_a_twentieth_of_4_khz_on_64_busy_cpus() {
     bring_online(1..64);
     let _busy = Process::start(&workload("burst=64 [ spin=first:600000 ]"));
     let profile = Profile::parse(rperf(&format!("top --json {CLOCK} -s sym --duration 1s")));
-    let samples = profile.total(|table| table.samples + table.lost);
-    println!("{samples} samples in a second");
-    assert!(profile.sym("spin_first").samples() > 0 && samples * 20 <= 64 * 4000, "{profile}");
+    let hertz = 1_000_000_000 * profile.rows().samples() / profile.rows().period();
+    println!("{} samples at {hertz} Hz", profile.rows().samples());
+    assert!(profile.sym("spin_first").samples() > 0 && 20 * hertz <= 4000, "{profile}");
 }
