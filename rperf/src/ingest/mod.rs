@@ -85,7 +85,8 @@ impl<H: Host> Ingest<H> {
 
     pub fn take_batch(&mut self) -> Batch {
         self.callchains.forget();
-        let mut batch = std::mem::take(&mut self.batch);
+        let next = self.batch.successor();
+        let mut batch = std::mem::replace(&mut self.batch, next);
         self.modules.report_changes(&mut batch);
         batch
     }

@@ -125,7 +125,9 @@ pub fn ingest(
         }
 
         let batch = ingest.batch();
-        let may_be_renamed = batch.has_generated_code && shared.has_jit_names.load(Relaxed);
+        let is_new = || batch.opened.iter().any(|(.., names)| matches!(names, Names::Generated(_)));
+        let may_be_renamed =
+            batch.has_generated_code && (shared.has_jit_names.load(Relaxed) || is_new());
         let patience = if may_be_renamed { MAX_JIT_NANOSECONDS } else { MAX_BATCH_NANOSECONDS };
         let is_due =
             batch.is_urgent || batch.entries() > MAX_BATCH_ENTRIES || cutoff > sent_at + patience;
