@@ -54,7 +54,7 @@ impl Unsampled {
             true => (u128::from(fresh) * u128::from(of_target) / u128::from(of_all.max(1))) as u64,
             false => fresh,
         };
-        if self.pending < period { 0 } else { std::mem::take(&mut self.pending) }
+        if self.pending / 4 < period { 0 } else { std::mem::take(&mut self.pending) }
     }
 }
 

@@ -9,7 +9,7 @@ use object::elf::{EM_AARCH64, EM_PPC64, EM_X86_64, PT_LOAD};
 use rperf_common::config::Arch;
 use rperf_common::unwind::{PAGE_BYTES, Row, Rule, RuleKind};
 
-use super::analysis::{Analysis, Code, Flow, analyse};
+use super::analysis::{Analysis, Code, Flow, analyse, keeps_frame_pointers};
 use super::debug_frame::DebugFrame;
 use super::rule_table::RuleTableBuilder;
 use super::{cfi, go, landmarks, target};
@@ -82,10 +82,11 @@ impl FileRules {
         landmarks::add_entry(&mut table, file);
         landmarks::add_known_code(&mut table, &code, |address| is_root(file, arch, address));
         let text = text_around(elf, &page, &segment);
-        if !gaps_with_code(&table, &code, &text).is_empty() {
-            let debug_frame = self.debug_frame.get_or_init(|| DebugFrame::read(file));
-            debug_frame.iter().for_each(|frames| _ = frames.fill(&mut table));
+        if gaps_with_code(&table, &code, &text).is_empty() && arch != Arch::Ppc64 {
+            return Some(table.rows());
         }
+        let debug_frame = self.debug_frame.get_or_init(|| DebugFrame::read(file));
+        debug_frame.iter().for_each(|frames| _ = frames.fill(&mut table));
         if arch == Arch::Ppc64 {
             table.fill(page, Rule::of(RuleKind::BackChain));
         }
@@ -118,6 +119,9 @@ impl FileRules {
             let bytes = file.elf().read_at_address(range.start, range.end - range.start);
             let code =
                 Code { arch: table.arch, start: range.start, bytes: &bytes.unwrap_or_default() };
+            if is_embedded_blob(file, &page) && keeps_frame_pointers(&code) {
+                return Analysis { rules: Vec::new(), keeps_frame_pointers: true };
+            }
             let last = RefCell::default();
             analyse(&code, &|address| starts_function(file, address, &mut last.borrow_mut()))
         });
@@ -129,6 +133,16 @@ impl FileRules {
             table.fill(gap, target(table.arch).chain_rule());
         }
     }
+}
+
+/// Whether a page lies in a long stretch without unwind data, in a file that otherwise has it. Such
+/// is a runtime's pregenerated code, like V8's builtins, whose jumps the analysis cannot follow.
+fn is_embedded_blob(file: &FileSymbols, page: &Range<u64>) -> bool {
+    let last_end = |address| Some(file.eh_frame()?.fde_before(address)?.parse()?.end_address());
+    let is_long = last_end(page.start)
+        .is_some_and(|end| end.saturating_add(BLOCK_BYTES) < page.start)
+        || last_end(page.end + BLOCK_BYTES).is_some_and(|end| end < page.end);
+    is_long && last_end(u64::MAX).is_some_and(|end| end > page.end)
 }
 
 fn clip(range: Range<u64>, bounds: &Range<u64>) -> Range<u64> {

@@ -29,21 +29,52 @@ pub struct Analysis {
     pub keeps_frame_pointers: bool,
 }
 
+/// Counts how code treats the frame pointer.
+#[derive(Default)]
+struct FramePointerUse {
+    saves: usize,
+    sets: usize,
+}
+
+impl FramePointerUse {
+    fn add(&mut self, effects: &[Effect], arch: Arch) {
+        for &effect in effects {
+            self.saves += usize::from(matches!(effect, Effect::Store(Register::FP, _)));
+            self.sets += usize::from(
+                matches!(effect, Effect::CopySp(Register::FP, offset) if offset == 0 || arch == Arch::Arm64),
+            );
+        }
+    }
+
+    /// Code that keeps frame pointers saves the register only to set it again.
+    fn is_kept(&self) -> bool {
+        self.sets >= 3 && self.sets * 10 >= self.saves * 9
+    }
+}
+
+/// [`Analysis::keeps_frame_pointers`], from only as much of the code as it takes to be sure.
+pub fn keeps_frame_pointers(code: &Code) -> bool {
+    const ENOUGH_SAVES: usize = 8;
+    let mut counts = FramePointerUse::default();
+    for instruction in code.sweep() {
+        counts.add(&instruction.effects, code.arch);
+        if counts.saves > ENOUGH_SAVES && counts.is_kept() {
+            break;
+        }
+    }
+    counts.is_kept()
+}
+
 /// `is_function` tells whether a symbol says that a function starts at an address.
 pub fn analyse(code: &Code, is_function: &dyn Fn(u64) -> bool) -> Analysis {
     let mut search = Search::new(code, is_function);
-    let (mut starts, mut saves, mut frame_pointers) = (Vec::new(), 0, 0);
+    let (mut starts, mut frame_pointer) = (Vec::new(), FramePointerUse::default());
     let mut falls_through = false;
     for instruction in code.sweep() {
         let goes_on = matches!(instruction.flow, Flow::Next | Flow::Branch(_));
         let starts_block = !std::mem::replace(&mut falls_through, goes_on);
         search.pointed_to.extend(instruction.pointer);
-        for effect in instruction.effects {
-            saves += usize::from(matches!(effect, Effect::Store(Register::FP, _)));
-            frame_pointers += usize::from(
-                matches!(effect, Effect::CopySp(Register::FP, offset) if offset == 0 || code.arch == Arch::Arm64),
-            );
-        }
+        frame_pointer.add(&instruction.effects, code.arch);
         match instruction.flow {
             Flow::Padding | Flow::Trap | Flow::Invalid => continue,
             // A call of the next instruction only reads the program counter.
@@ -71,7 +102,5 @@ pub fn analyse(code: &Code, is_function: &dyn Fn(u64) -> bool) -> Analysis {
             }
         }
     }
-    // Such code saves the frame pointer only to set it again.
-    let keeps_frame_pointers = frame_pointers >= 3 && frame_pointers * 10 >= saves * 9;
-    Analysis { rules: search.into_rules(), keeps_frame_pointers }
+    Analysis { rules: search.into_rules(), keeps_frame_pointers: frame_pointer.is_kept() }
 }
