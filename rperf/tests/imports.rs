@@ -16,10 +16,11 @@ const APART: [(&str, &[&str]); 4] = [
 
 /// Tests may import anything.
 fn source_of(path: &Path) -> String {
-    if path.to_string_lossy().ends_with("tests.rs") {
-        return String::new();
-    }
-    let Ok(entries) = fs::read_dir(path) else { return fs::read_to_string(path).unwrap() };
+    let Ok(entries) = fs::read_dir(path) else {
+        let name = path.to_string_lossy();
+        let is_source = name.ends_with(".rs") && !name.ends_with("tests.rs");
+        return if is_source { fs::read_to_string(path).unwrap() } else { String::new() };
+    };
     entries.map(|entry| source_of(&entry.unwrap().path())).collect()
 }
 
