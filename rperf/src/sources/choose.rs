@@ -86,6 +86,9 @@ pub fn choose(
     // A ring has room for only a few copies of a stack.
     let has_dumps = ring.is_some() && plan.unwinding == Some(Method::Rules);
     let bursty_period = if has_dumps { 509 } else { 1 };
+    let first_hertz = plan.first_hertz();
+    let max_hertz =
+        explain::sysctl("perf_event_max_sample_rate").map_or(u64::MAX, |limit| limit as u64);
     let with_rate = |events: Vec<Event>, sharers, accounts: &mut Accounts| -> Result<Vec<Chosen>> {
         let each = |event: Event| {
             // To reach a frequency, the kernel guesses each period from the events before. Page faults
@@ -93,16 +96,12 @@ pub fn choose(
             let is_bursty = event.is_software && !event.is_clock;
             let asked =
                 event.rate.or(plan.rate).or(is_bursty.then_some(Rate::Period(bursty_period)));
-            let rate = allowed_rate(
-                &event,
-                asked.unwrap_or(Rate::Frequency(plan.first_hertz())),
-                accounts,
-            );
-            let sharers = asked.is_none().then_some(sharers);
-            let (max_hertz, accepted) = (max_sample_rate(), Vec::new());
+            let wanted = asked.unwrap_or(Rate::Frequency(first_hertz));
+            let rate = allowed_rate(&event, wanted, max_hertz, accounts);
+            let (sharers, accepted) = (asked.is_none().then_some(sharers), Vec::new());
             let mut chosen =
                 Chosen { event, rate, fixed_period: None, max_hertz, sharers, accepted };
-            chosen.set_rate(chosen.rate_at(plan.first_hertz()));
+            chosen.set_rate(chosen.rate_at(first_hertz));
             try_encodings(chosen, plan, ring)
         };
         events.into_iter().map(each).collect()
@@ -141,12 +140,7 @@ pub fn choose(
     })
 }
 
-fn max_sample_rate() -> u64 {
-    explain::sysctl("perf_event_max_sample_rate").map_or(u64::MAX, |limit| limit as u64)
-}
-
-fn allowed_rate(event: &Event, rate: Rate, accounts: &mut Accounts) -> Rate {
-    let limit = max_sample_rate();
+fn allowed_rate(event: &Event, rate: Rate, limit: u64, accounts: &mut Accounts) -> Rate {
     match rate {
         Rate::Frequency(hertz) if hertz > limit => {
             accounts.note(&format!(

@@ -23,7 +23,7 @@ use crate::sys::regions::SharedRules;
 use crate::sys::{explain, process};
 use crate::target::Scope;
 
-/// Hands over the samples of one event on one CPU, as a number.
+/// Takes the index of an event, a CPU, and the totals of that event's samples there.
 pub type Tell<'a> = &'a mut dyn FnMut(usize, u32, &Tally);
 
 enum Sampler {
@@ -82,7 +82,7 @@ impl LiveSource {
 
         let (side_band, events) = (SharedSideBand::new(poller.clone()), Events::new(chosen));
         check_room(&plan, &events, 1)?;
-        let (sampler, decoder, rules, kernel_names) = match ring {
+        let (sampler, mut decoder, rules, kernel_names) = match ring {
             Some(limits) => {
                 let sampler = ring::Sampler::new(limits, &plan, poller.clone());
                 let decoder = ring::RingDecoder::new(&plan, &events.chosen)?;
@@ -117,7 +117,7 @@ impl LiveSource {
         };
         let processes = source.attach()?;
         (source.drained_at, source.began) = (process::now(), Instant::now());
-        let (mut decoder, hides_kernel) = (decoder, ring.is_some_and(|ring| ring.hides_kernel));
+        let hides_kernel = ring.is_some_and(|ring| ring.hides_kernel);
         decoder.rings.iter_mut().for_each(|rings| rings.learn_names(&source.coverage));
         Ok(Started {
             source,

@@ -85,6 +85,16 @@ impl Attached {
         self.0.await_output(|output| printed(output) >= before + count);
     }
 
+    /// Keeps rperf stopped while a waiting `target` runs to its next pause, and lets it catch up.
+    #[track_caller]
+    pub fn stop_during(&self, target: &mut Process) {
+        self.0.signal(Signal::STOP);
+        target.resume();
+        target.await_pause();
+        self.0.signal(Signal::CONT);
+        self.await_refreshes(2);
+    }
+
     /// Lets a waiting `target` run to its end, at which rperf must end as well.
     #[track_caller]
     pub fn follow(self, mut target: Process) -> Profile {

@@ -1,7 +1,5 @@
 //! The numbers are right, and every sample is accounted for.
 
-use rustix::process::Signal;
-
 use crate::harness::*;
 
 crate::tests! {
@@ -59,11 +57,7 @@ fn assert_accounted_for(profile: &Profile, faults: u64) {
 fn an_overflowing_log_counts_what_it_loses() {
     let mut target = Process::waiting(&workload("wait renaming-faults=10000 wait faults=1000"));
     let top = attach_with_small_log(&target);
-    top.0.signal(Signal::STOP);
-    target.resume();
-    target.await_pause();
-    top.0.signal(Signal::CONT);
-    top.await_refreshes(2);
+    top.stop_during(&mut target);
     let profile = top.follow(target);
     assert!(profile.total(|table| table.lost) > 9000, "{profile}");
     assert_accounted_for(&profile, 11_000);

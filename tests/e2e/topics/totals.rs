@@ -1,7 +1,5 @@
 //! What is shown adds up to what the kernel counted, whatever the tasks do.
 
-use rustix::process::Signal;
-
 use crate::harness::*;
 
 crate::tests! {
@@ -113,11 +111,7 @@ fn no_library_gets_the_samples_of_another_after_a_stop() {
     // The log must outlast the ring of records.
     top.env("RPERF_LOG_BYTES", "500000");
     let top = Attached::spawn(top);
-    top.0.signal(Signal::STOP);
-    target.resume();
-    target.await_pause();
-    top.0.signal(Signal::CONT);
-    top.await_refreshes(2);
+    top.stop_during(&mut target);
     let profile = top.follow(target);
     profile.assert_balanced();
     assert_eq!(profile.sym("one").samples(), 0, "{profile}");
