@@ -75,9 +75,12 @@ fn a_processs_names_stay_text_in_every_output() {
     run(command("objcopy --redefine-sym").arg(word(&[b"walk=", LONG])).arg(&app));
     let cgroup = Path::new(&outer.folder).join(word(&[LONG]));
     fs::create_dir_all(cgroup.join("inner")).unwrap();
-    let mut record = command(&format!("{} record {FAULTS} -g -o {file} -- sh -c", rperf_path()));
-    let recorded =
-        record.arg("echo 0 >\"$0/inner/cgroup.procs\"; exec \"$1\"").args([&cgroup, &app]).output();
+    // rperf starts in the cgroup. A command that moved there could end before rperf had followed it.
+    let script = format!(
+        "echo 0 >\"$0/inner/cgroup.procs\"; exec {} record {FAULTS} -g -o {file} -- \"$1\"",
+        rperf_path()
+    );
+    let recorded = command("sh -c").arg(script).args([&cgroup, &app]).output();
     [cgroup.join("inner"), cgroup].iter().for_each(|folder| fs::remove_dir(folder).unwrap());
     assert!(recorded.unwrap().status.success());
 
@@ -85,7 +88,8 @@ fn a_processs_names_stay_text_in_every_output() {
     // A recording keeps paths as text, so that is where `annotate` looks.
     fs::copy(&app, &*app.to_string_lossy()).unwrap();
     for form in ["--stdio", "--json"] {
-        assert!(inert(&format!("annotate -i {file} {form} zq"), &[]).contains("mov"));
+        let listing = inert(&format!("annotate -i {file} {form} zq"), &[]);
+        assert!(listing.contains("mov"), "{listing}");
     }
     let hot = folded.lines().find(|line| line.ends_with(";touch 1000")).expect(&folded);
     let frames: Vec<&str> = hot.split(';').collect();
