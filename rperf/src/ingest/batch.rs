@@ -24,7 +24,7 @@ pub struct Labels {
     pub cgroup: Arc<str>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Frame {
     /// The offset is in the module's file. In the kernel and in generated code it is an address.
     Code {
@@ -32,16 +32,6 @@ pub enum Frame {
         offset: u64,
     },
     Cut(Cut),
-}
-
-impl Frame {
-    /// By module and offset, in one number, which is quick to compare.
-    pub fn order(self) -> u128 {
-        match self {
-            Self::Code { module, offset } => u128::from(module.0) << 64 | u128::from(offset),
-            Self::Cut(_) => u128::MAX,
-        }
-    }
 }
 
 /// A node in the tree of the batch's stacks.
@@ -94,15 +84,6 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// An empty one with room for as much. Growing would touch twice the memory, and copy it.
-    pub(super) fn successor(&self) -> Self {
-        fn like<T>(list: &[T]) -> Vec<T> {
-            Vec::with_capacity(list.len() + list.len() / 4)
-        }
-        let (labels, call_sites) = (like(&self.labels), like(&self.call_sites));
-        Self { labels, call_sites, samples: like(&self.samples), ..Self::default() }
-    }
-
     pub fn entries(&self) -> usize {
         self.call_sites.len() + self.samples.len() + self.extras.len()
     }

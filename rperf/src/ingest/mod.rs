@@ -85,8 +85,7 @@ impl<H: Host> Ingest<H> {
 
     pub fn take_batch(&mut self) -> Batch {
         self.callchains.forget();
-        let next = self.batch.successor();
-        let mut batch = std::mem::replace(&mut self.batch, next);
+        let mut batch = std::mem::take(&mut self.batch);
         self.modules.report_changes(&mut batch);
         batch
     }

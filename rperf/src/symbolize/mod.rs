@@ -18,8 +18,8 @@ pub use self::resolver::Resolver;
 use crate::binaries::HeldFiles;
 use crate::ingest::{Batch, CountedExtra, Frame, Labels, ModuleId, Payload};
 use crate::profile::{
-    self, Access, Branch, CUT, Callers, Count, Data, Detail, Extra, Id, Location, ModuleInfo,
-    Origin, Precision, Profile, Sample, ThreadOnCpu, UNKNOWN, Unit,
+    self, Access, Branch, CUT, Callers, Data, Detail, Extra, Id, Location, ModuleInfo, Origin,
+    Precision, Profile, Sample, ThreadOnCpu, UNKNOWN, Unit,
 };
 
 const UNPLACED: &str = "samples in [lost mappings] have no names: rperf missed which code was where, as \
@@ -66,7 +66,7 @@ impl Symbolizer {
         }
 
         if is_cold {
-            batch.samples.sort_unstable_by_key(|sample| sample.leaf.order());
+            batch.samples.sort_unstable_by_key(|sample| sample.leaf);
         }
         let origins = origins(&batch.labels, profile);
         if profile.defers_detail() {
@@ -106,7 +106,6 @@ impl Symbolizer {
             let frame = profile::Frame { location, callers: stack(&stacks, site.callers) };
             stacks.push(profile.frames.intern(frame).into());
         }
-        let mut run: Option<(Sample, Count)> = None;
         for counted in &batch.samples {
             let sample = Sample {
                 origin: origins[counted.labels as usize],
@@ -114,16 +113,8 @@ impl Symbolizer {
                 callers: stack(&stacks, counted.callers),
                 extra: Extra::NONE,
             };
-            // In sorted order, neighbours are mostly alike and need one look-up between them.
-            match &mut run {
-                Some((last, sum)) if *last == sample => *sum += counted.count,
-                _ => run
-                    .replace((sample, counted.count))
-                    .into_iter()
-                    .for_each(|(it, sum)| profile.add(it, sum)),
-            }
+            profile.add(sample, counted.count);
         }
-        run.into_iter().for_each(|(sample, sum)| profile.add(sample, sum));
     }
 
     fn add_deferred(&mut self, batch: &Batch, origins: &[Id<Origin>], profile: &mut Profile) {
