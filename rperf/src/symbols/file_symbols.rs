@@ -156,7 +156,14 @@ impl FileSymbols {
         let name = self
             .vdso_entry_to(bounds.start)
             .unwrap_or_else(|| format!("{}+{:#x}", self.short_name, bounds.start));
-        Some((name, bounds))
+        // Callers remember the range, so it must leave out the named code that the bounds enclose.
+        let tables = self.tables().iter().map(|table| table.gap_around(address));
+        let gaps = tables.chain(self.plt().and_then(|plt| plt.gap_around(address)));
+        Some((name, gaps.fold(bounds, |all, gap| all.start.max(gap.start)..all.end.min(gap.end))))
+    }
+
+    fn plt(&self) -> Option<&Plt> {
+        self.plt.get_or_init(|| Plt::read(&self.elf)).as_ref()
     }
 
     /// The vDSO's exported functions can be a single jump to an unnamed body.
@@ -182,9 +189,7 @@ impl Symbols for FileSymbols {
         let address = self.elf.address_of(offset)?;
         let (name, range) = self
             .named(address)
-            .or_else(|| {
-                self.plt.get_or_init(|| Plt::read(&self.elf)).as_ref()?.find(&self.elf, address)
-            })
+            .or_else(|| self.plt()?.find(&self.elf, address))
             .or_else(|| self.unnamed(address))?;
         Symbol { name, range, module: None }.moved(address, offset)
     }

@@ -42,6 +42,18 @@ impl Plt {
         })
     }
 
+    /// The stretch without other stubs around an address that has no name. `None` if there is no bound.
+    pub fn gap_around(&self, address: u64) -> Option<Range<u64>> {
+        Some(match address.checked_sub(self.stubs.start) {
+            None => 0..self.stubs.start,
+            Some(_) if address >= self.stubs.end => self.stubs.end..u64::MAX,
+            Some(within) => {
+                let start = address - within % STUB_BYTES;
+                start..start.checked_add(STUB_BYTES)?
+            }
+        })
+    }
+
     pub fn find(&self, elf: &Elf, address: u64) -> Option<(String, Range<u64>)> {
         let within = self.stubs.contains(&address).then(|| address - self.stubs.start)?;
         let name =

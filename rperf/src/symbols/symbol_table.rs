@@ -77,6 +77,15 @@ impl SymbolTable {
         (address < end).then(|| (name, start.max(after_inner)..end.min(next)))
     }
 
+    /// The stretch between the functions before and after an address that is in none.
+    pub fn gap_around(&self, address: u64) -> Range<u64> {
+        let (before, after) =
+            self.entries.split_at(self.entries.partition_point(|entry| entry.start <= address));
+        let ends = before.iter().rev().take(NEIGHBOURS).map(Entry::end);
+        let start = ends.filter(|&end| end <= address).max().unwrap_or(0);
+        start..after.first().map_or(u64::MAX, |entry| entry.start)
+    }
+
     /// The addresses at which the table's functions start.
     pub fn starts(&self) -> impl Iterator<Item = u64> {
         self.entries.iter().map(|entry| entry.start)

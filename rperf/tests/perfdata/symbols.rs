@@ -16,6 +16,7 @@ use crate::writer::{KERNEL, KERNEL_START, USER, Writer, pair, text};
 crate::trials![
     a_file_is_used_only_if_its_build_id_matches,
     a_caller_is_its_call_instruction,
+    unnamed_code_does_not_hide_the_names_inside_it,
     calls_come_from_the_branch_stack_with_lbr_call_graphs,
     another_kernel_gets_no_names_and_keeps_no_addresses,
     a_kernel_is_named_from_the_cache_or_its_vmlinux,
@@ -37,8 +38,12 @@ const SOURCE: &str = "
 
 /// An ELF file, and the offset in it of its first function.
 pub fn build(kind: &str) -> (Vec<u8>, u64) {
+    build_from(SOURCE, kind)
+}
+
+fn build_from(source: &str, kind: &str) -> (Vec<u8>, u64) {
     let folder = TempDir::new().unwrap();
-    fs::write(folder.path().join("code.s"), format!("{SOURCE}\n")).unwrap();
+    fs::write(folder.path().join("code.s"), format!("{source}\n")).unwrap();
     let mut gcc = Command::new("gcc");
     gcc.args([kind, "-nostdlib", "-Wl,--build-id=0xabababababababab", "code.s", "-o", "code"]);
     assert!(gcc.current_dir(&folder).status().unwrap().success());
@@ -84,6 +89,23 @@ fn a_file_is_used_only_if_its_build_id_matches() {
         assert_eq!(reading.warnings.len(), usize::from(warning.is_some()));
         assert!(reading.warnings.iter().all(|line| line.contains(warning.unwrap())));
     }
+}
+
+fn unnamed_code_does_not_hide_the_names_inside_it() {
+    let source = "
+        .text
+        .cfi_startproc
+        .fill 64
+        .type _text, %function
+        _text: .fill 64
+        .size _text, 64
+        .cfi_endproc";
+    let (library, offset) = build_from(source, "-shared");
+    let mut writer = with_library(offset - 64, &BUILD);
+    writer.sample(10, LOADED_AT).sample(10, LOADED_AT + 64);
+    let mut functions = read_beside(&writer, "opt/code.so", &library).functions();
+    functions.sort();
+    assert_eq!(functions, ["_text".to_owned(), format!("code.so+{:#x}", offset - 64)]);
 }
 
 fn a_caller_is_its_call_instruction() {
