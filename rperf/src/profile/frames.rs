@@ -44,7 +44,7 @@ impl Frames {
     }
 
     /// A frame's callers come before it.
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (Id<Frame>, &Frame)> {
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (Id<Frame>, &Frame)> {
         self.frames.iter().enumerate().map(|(index, frame)| (Id::from_index(index), frame))
     }
 }

@@ -234,6 +234,13 @@ impl Profile {
         self.counts[unit as usize].iter().map(|(sample, count)| (*sample, *count))
     }
 
+    /// The one at this position of [`counts_of`](Self::counts_of).
+    #[inline]
+    pub fn count_at(&self, unit: Unit, index: usize) -> (Sample, Count) {
+        let (sample, count) = self.counts[unit as usize].get_index(index).expect("it is in range");
+        (*sample, *count)
+    }
+
     /// The samples of each event.
     pub fn totals(&self) -> Vec<Count> {
         let mut totals = vec![Count::default(); self.layout.events.len()];

@@ -4,10 +4,11 @@ use foldhash::HashMap;
 
 use super::Options;
 use super::cuts::{self, Cuts};
+use super::inclusive::{Path, Preorder};
 use super::keys::{COMM, Key};
 use super::numbering::Numbering;
 use super::row::{Codes, Part, Row};
-use crate::profile::{Count, Extra, Id, Location, Origin, Profile, Sample};
+use crate::profile::{Count, Extra, Id, Origin, Profile, Sample};
 
 /// All that a key can depend on, besides the location.
 type Reached = (Id<Origin>, Id<Extra>);
@@ -38,6 +39,52 @@ pub fn alike_origins(profile: &Profile, options: &Options) -> Vec<Id<Origin>> {
     profile.origins.iter().map(first_like).collect()
 }
 
+/// Finds the row of a frame, and adds it if it is new.
+struct RowFinder<'a, Passes> {
+    profile: &'a Profile,
+    keys: &'a [Key],
+    passes: Passes,
+    alike: &'a [Id<Origin>],
+    /// By location, an index into `last_rows`. This list fits the cache where their table does not.
+    place_of: Vec<u32>,
+    /// The same functions come up in most samples, so each remembers the row that it last had.
+    last_rows: Vec<Option<(Reached, Option<u32>)>>,
+}
+
+impl<Passes: FnMut(Sample) -> bool> RowFinder<'_, Passes> {
+    /// `None` if the filter hides the frame.
+    #[inline]
+    fn row(&mut self, frame: Sample, grouped: &mut Grouped) -> Option<u32> {
+        let like = (self.alike[frame.origin.index()], frame.extra);
+        let last_row = &mut self.last_rows[self.place_of[frame.location.index()] as usize];
+        last_row.take_if(|(reached, _)| *reached != like);
+        let find = || {
+            let row = (self.passes)(frame).then(|| {
+                let codes = codes(self.profile, self.keys, frame);
+                let row = grouped.by_codes.place(&codes, &grouped.rows, |row| &row.codes);
+                if row as usize == grouped.rows.len() {
+                    grouped.rows.push(Row::new(codes, frame, grouped.totals.len()));
+                }
+                row
+            });
+            (like, row)
+        };
+        last_row.get_or_insert_with(find).1
+    }
+}
+
+impl Grouped {
+    #[inline]
+    fn add(&mut self, row: u32, core_type: usize, sample: Sample, part: Part) {
+        let row = &mut self.rows[row as usize];
+        // A thread is shown with the name under which it did most.
+        if part.weight() > row.weight() {
+            row.example = sample;
+        }
+        row.add(core_type, &part);
+    }
+}
+
 pub fn by_event(profile: &Profile, options: &Options) -> Vec<Grouped> {
     let core_types = profile.layout.core_types.len();
     let zeros = vec![Count::default(); core_types];
@@ -51,68 +98,98 @@ pub fn by_event(profile: &Profile, options: &Options) -> Vec<Grouped> {
         cuts: vec![Cuts::default(); core_types],
     };
     let mut events: Vec<Grouped> = profile.layout.events.iter().map(empty).collect();
-    // For each row, the last sample that it was counted for: recursion counts once.
-    let mut last_counted = vec![Vec::new(); events.len()];
-    let has_children = options.has_children(profile);
     let (alike, cuts) = (alike_origins(profile, options), cuts::of_frames(profile));
     // Only source lines tell the instructions of a function apart.
     let has_lines = options.detail().lines;
-    // Samples look locations up at random, and this list fits the cache where their table does not.
-    let place_of: Vec<u32> = (profile.locations.iter())
-        .map(|(id, at)| if has_lines { id.index() } else { at.function.index() } as u32)
-        .collect();
     let places = if has_lines { profile.locations.len() } else { profile.functions.len() };
-    // The same callers come up in most samples, so each place remembers the row that it last had.
-    let mut last_rows: Vec<Option<(Reached, Option<u32>)>> = vec![None; places];
-    let mut passes = options.filter.on(profile);
-    for (index, (sample, count)) in profile.counts_of(options.unit).enumerate() {
-        let (origin, like) =
-            (&profile.origins[sample.origin], (alike[sample.origin.index()], sample.extra));
-        let (event, core_type) = (usize::from(origin.event), usize::from(origin.core_type));
-        let (grouped, last_counted) = (&mut events[event], &mut last_counted[event]);
+    let mut finder = RowFinder {
+        profile,
+        keys: &options.keys,
+        passes: options.filter.on(profile),
+        alike: &alike,
+        place_of: (profile.locations.iter())
+            .map(|(id, at)| if has_lines { id.index() } else { at.function.index() } as u32)
+            .collect(),
+        last_rows: vec![None; places],
+    };
+    let has_children = options.has_children(profile);
+    for (sample, count) in profile.counts_of(options.unit) {
+        let origin = &profile.origins[sample.origin];
+        let (grouped, core_type) =
+            (&mut events[usize::from(origin.event)], usize::from(origin.core_type));
         grouped.totals[core_type] += count;
         if let Some(&Some(reason)) = sample.callers.frame().and_then(|at| cuts.get(at.index())) {
             grouped.cuts[core_type].add(reason, count.samples);
         }
-        let mut is_shown = false;
-        let mut count_frame = |location: Id<Location>, own: Count| {
-            let frame = Sample { location, ..sample };
-            let last_row = &mut last_rows[place_of[location.index()] as usize];
-            last_row.take_if(|(reached, _)| *reached != like);
-            let (_, row) = *last_row.get_or_insert_with(|| {
-                let row = passes(frame).then(|| {
-                    let codes = codes(profile, &options.keys, frame);
-                    let row = grouped.by_codes.place(&codes, &grouped.rows, |row| &row.codes);
-                    if row as usize == grouped.rows.len() {
-                        grouped.rows.push(Row::new(codes, frame, core_types));
-                        last_counted.push(usize::MAX);
-                    }
-                    row
-                });
-                (like, row)
-            });
-            let Some(row) = row.map(|row| row as usize) else { return };
-            is_shown = true;
-            if !has_children || std::mem::replace(&mut last_counted[row], index) != index {
-                let row = &mut grouped.rows[row];
-                // A thread is shown with the name under which it did most.
-                if count.period > row.weight() {
-                    row.example = frame;
-                }
-                let children = if has_children { count } else { Count::default() };
-                row.add(core_type, &Part { own, children, ..Part::default() });
-            }
-        };
-        count_frame(sample.location, count);
-        if has_children {
-            profile.call_sites(sample.callers).for_each(|site| count_frame(site, Count::default()));
-        }
-        if is_shown {
+        if !has_children && let Some(row) = finder.row(sample, grouped) {
+            grouped.add(row, core_type, sample, Part { own: count, ..Part::default() });
             grouped.shown[core_type] += count;
         }
     }
+    if has_children {
+        add_with_children(&mut finder, options, &mut events);
+    }
     pair_instructions(profile, &mut events);
     events
+}
+
+fn add_with_children(
+    finder: &mut RowFinder<impl FnMut(Sample) -> bool>,
+    options: &Options,
+    events: &mut [Grouped],
+) {
+    let (profile, alike) = (finder.profile, finder.alike);
+    let preorder = Preorder::of(&profile.frames);
+    // Within one of these groups, a frame has the same row and core type in every stack.
+    let mut groups = HashMap::default();
+    let mut number = |key| {
+        let next = groups.len() as u64;
+        *groups.entry(key).or_insert(next)
+    };
+    let group_of: Vec<u64> = (profile.origins.iter().zip(alike))
+        .map(|((_, origin), like)| number((*like, origin.core_type)))
+        .collect();
+    let place = |((sample, _), index): ((Sample, Count), u32)| {
+        (group_of[sample.origin.index()] << 32 | u64::from(preorder.rank(sample.callers)), index)
+    };
+    let mut order: Vec<(u64, u32)> = profile.counts_of(options.unit).zip(0..).map(place).collect();
+    order.sort_unstable_by_key(|(place, _)| *place);
+
+    let mut path = Path::default();
+    for group in order.chunk_by(|a, b| a.0 >> 32 == b.0 >> 32) {
+        let id = profile.count_at(options.unit, group[0].1 as usize).0.origin;
+        let origin = profile.origins[id];
+        let (grouped, core_type) =
+            (&mut events[usize::from(origin.event)], usize::from(origin.core_type));
+        let leave = |path: &mut Path, rank, grouped: &mut Grouped| {
+            path.leave(rank, |row, children| {
+                let example = Sample { origin: id, ..grouped.rows[row as usize].example };
+                grouped.add(row, core_type, example, Part { children, ..Part::default() })
+            })
+        };
+        for &(place, index) in group {
+            let (sample, count) = profile.count_at(options.unit, index as usize);
+            leave(&mut path, place as u32, grouped);
+            path.enter(sample.callers, (&profile.frames, &preorder), |location| {
+                finder.row(Sample { location, ..sample }, grouped)
+            });
+            path.count(count);
+            let row = finder.row(sample, grouped);
+            if let Some(row) = row {
+                let children = if path.has(row) { Count::default() } else { count };
+                grouped.add(
+                    row,
+                    core_type,
+                    sample,
+                    Part { own: count, children, ..Part::default() },
+                );
+            }
+            if row.is_some() || path.is_shown() {
+                grouped.shown[core_type] += count;
+            }
+        }
+        leave(&mut path, u32::MAX, grouped);
+    }
 }
 
 /// Gives each row of cycles the instructions of the same row.

@@ -14,6 +14,7 @@ mod filter;
 pub mod flame;
 mod group;
 pub mod hierarchy;
+mod inclusive;
 pub mod keys;
 pub mod latency;
 pub mod load_keys;

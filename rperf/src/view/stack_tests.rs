@@ -72,6 +72,25 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
     #[test]
+    fn a_row_has_each_stack_that_it_occurs_in_once(
+        samples in prop::collection::vec((0u16..2, "[pq]", "[a-d]{1,6}", 1u64..20), 1..25),
+    ) {
+        let mut profile = empty(&["cycles"], &["big", "little"]);
+        let mut expected = BTreeMap::<String, u64>::new();
+        for (core_type, comm, stack, period) in &samples {
+            let frames: String = stack.chars().map(|name| format!(";x!{name}")).collect();
+            add(&mut profile, (0, *core_type), &format!("{comm}{frames}"), 1, *period);
+            for name in "abcd".chars().filter(|&name| stack.contains(name)) {
+                *expected.entry(name.into()).or_default() += period;
+            }
+        }
+        let table = &tables(&profile, &Options { merge: true, ..options() })[0];
+        let name = |row: &Row| profile.names[profile.function_at(row.example.location).name].raw();
+        let found = table.rows.iter().map(|row| (name(row).to_owned(), row.children.period));
+        prop_assert_eq!(BTreeMap::from_iter(found), expected);
+    }
+
+    #[test]
     fn graphs_agree_with_adding_up_each_stack(
         samples in prop::collection::vec(("[pq]", "[a-d]{1,6}", 1u64..20), 1..25),
         shape in prop::sample::select(vec![Shape::Callers, Shape::Callees, Shape::Paths]),
