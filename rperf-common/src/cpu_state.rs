@@ -39,7 +39,6 @@ pub struct CpuState {
     pub copy_allowance: SharedWord,
     /// A program file that may be new does not wake it before this one.
     pub urgent_from: SharedWord,
-    pub images: Recent<64>,
     pub program_files: Recent<256>,
 }
 

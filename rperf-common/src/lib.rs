@@ -13,6 +13,7 @@ pub mod cpu_state;
 pub mod fold_log;
 pub mod load;
 pub mod members;
+pub mod seen;
 pub mod shared_word;
 pub mod unwind;
 pub mod verifier;

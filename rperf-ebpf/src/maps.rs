@@ -4,6 +4,7 @@ use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, RingBuf};
 use rperf_common::config::ANSWER_BYTES;
+use rperf_common::seen::SeenImages;
 
 /// For each possible CPU, its index in [`REGIONS`]; out of range if it has none.
 #[map]
@@ -24,6 +25,10 @@ pub static SCRATCH: Array<u64> = Array::with_max_entries(1, 0);
 /// The `Members`.
 #[map]
 pub static MEMBERS: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+/// The `SeenImages`.
+#[map]
+pub static SEEN: Array<SeenImages> = Array::with_max_entries(1, 0);
 
 /// The `RuleCache`.
 #[map]

@@ -16,7 +16,7 @@ use rperf_common::fold_log::{
 };
 
 use crate::kernel::read_word;
-use crate::maps::{DOORBELL, REGIONS, SLOTS};
+use crate::maps::{DOORBELL, REGIONS, SEEN, SLOTS};
 use crate::members::is_member;
 use crate::registers;
 use crate::task::Task;
@@ -148,7 +148,7 @@ fn count(
     let mut changes = if has_unread_side_band { NEW_PROCESS } else { 0 };
     let thread = log.enter(identity, tick, clock, || {
         let ids = task.ids();
-        if state.images.insert(ids.image) {
+        if SEEN.get(0).is_some_and(|seen| seen.insert(ids.image)) {
             changes |= NEW_PROCESS;
         }
         if task.has_user_code() && state.program_files.insert(task.program_file()) {

@@ -24,7 +24,7 @@ pub struct Labels {
     pub cgroup: Arc<str>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Frame {
     /// The offset is in the module's file. In the kernel and in generated code it is an address.
     Code {

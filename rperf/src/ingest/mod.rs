@@ -55,6 +55,8 @@ pub struct Ingest<H> {
     rule_feed: Option<RuleFeed>,
     detail: Detail,
     batch: Batch,
+    /// Rises whenever a [`Thread`] may have become out of date.
+    generation: u64,
     /// By thread and CPU: a cgroup's id, and an index into the batch's labels.
     recent_labels: Box<[(u64, u32); RECENT_LABELS]>,
     no_cgroup: Arc<str>,
@@ -73,6 +75,7 @@ impl<H: Host> Ingest<H> {
             rule_feed: rules.map(RuleFeed::new),
             detail,
             batch: Batch::default(),
+            generation: 0,
             recent_labels: Box::new([(0, 0); RECENT_LABELS]),
             no_cgroup: "".into(),
         }
@@ -84,6 +87,7 @@ impl<H: Host> Ingest<H> {
     }
 
     pub fn take_batch(&mut self) -> Batch {
+        self.generation += 1;
         self.callchains.forget();
         let mut batch = std::mem::take(&mut self.batch);
         self.modules.report_changes(&mut batch);
@@ -97,6 +101,7 @@ impl<H: Host> Ingest<H> {
 
     /// Call when no sample that is still to come is older than `time`.
     pub fn forget_before(&mut self, time: u64) {
+        self.generation += 1;
         self.processes.forget_before(time);
         self.gaps.forget_before(time);
     }
@@ -161,7 +166,12 @@ impl<H: Host> Ingest<H> {
 impl<H: Host> Sink for Ingest<H> {
     type Thread = Thread;
 
+    fn generation(&self) -> u64 {
+        self.generation
+    }
+
     fn event(&mut self, time: u64, event: Event) {
+        self.generation += 1;
         match event {
             // The records around these are missing, so they would tell only half of the story.
             Event::Fork { .. } | Event::Comm { .. } | Event::Mmap { .. }
@@ -200,6 +210,7 @@ impl<H: Host> Sink for Ingest<H> {
     }
 
     fn lost(&mut self, lost: Lost) {
+        self.generation += 1;
         match lost {
             Lost::Between(span) => {
                 self.gaps.add(span);

@@ -17,7 +17,7 @@ use crate::unwind::FileRules;
 /// samples are named without delay, which covers its hot functions.
 const URGENT_SAMPLES: u32 = 4096;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ModuleId(pub u32);
 
 /// Where a module's names come from.

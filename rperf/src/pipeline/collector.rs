@@ -94,7 +94,7 @@ impl Collector {
             }
             threads::ingest(ingest, decoder, &side_band, taken_drains, &sent_updates, &for_ingest);
         })?;
-        let symbolizer = Symbolizer::new(detail);
+        let symbolizer = Symbolizer::new(detail, true);
         let mut collector = Self {
             watch: Watch::default(),
             orders,
@@ -142,7 +142,7 @@ impl Collector {
         if answers.is_some() {
             self.symbolizer.follow_jits();
         }
-        self.symbolizer.add(batch, true, profile);
+        self.symbolizer.add(batch, profile);
         self.shared.has_jit_names.store(self.symbolizer.has_jit_names(), Relaxed);
         self.resolver.gather(profile);
         accounts.add_to(profile);

@@ -24,10 +24,10 @@ const LARGE_ENTRY: usize = 16;
 const NAME_BYTES_PER_ENTRY: u64 = 16;
 /// Twice what the kernel allows by default.
 const MAX_MAPPINGS: usize = 128 * 1024;
-/// A batch of this size stays in the processor's cache.
-const BATCH_ENTRIES: usize = 8 * 1024;
+/// A batch of this size has many samples of each hot function, and still fits the processor's cache.
+const BATCH_ENTRIES: usize = 48 * 1024;
 /// So many even out the stretches in which one thread has more to do than the other.
-const WAITING_BATCHES: usize = 16;
+const WAITING_BATCHES: usize = 3;
 /// A process is still sampled for a moment after its exit, so it is kept for this many records.
 const LINGERING_RECORDS: u64 = 8 * 1024;
 
@@ -57,7 +57,8 @@ struct Naming {
 impl Naming {
     /// Runs until the batches end. `entries` is told how much the profile holds.
     fn run(batches: Receiver<Work>, detail: Detail, entries: &AtomicUsize) -> Option<Profile> {
-        let (symbolizer, profile) = (Symbolizer::new(detail), Profile::new(Layout::default()));
+        let (symbolizer, profile) =
+            (Symbolizer::new(detail, false), Profile::new(Layout::default()));
         let mut naming = Self { symbolizer, profile, branches: Vec::new() };
         loop {
             match batches.recv().ok()? {
@@ -83,7 +84,7 @@ impl Naming {
                 None => self.branches.push((event, stats)),
             }
         }
-        self.symbolizer.add(batch, false, profile);
+        self.symbolizer.add(batch, profile);
         let counts = Unit::ALL.map(|unit| profile.counts_of(unit).len());
         let places = profile.frames.len() + profile.origins.len() + profile.locations.len();
         places + counts.iter().sum::<usize>()

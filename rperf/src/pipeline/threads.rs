@@ -87,7 +87,8 @@ pub fn drain(
         if !is_last {
             result = result.and(source.adapt_rate());
         }
-        if has_room || answers.is_some() || result.is_err() {
+        let is_held = source.can_hold() && !shared.has_jit_names.load(Relaxed);
+        if (has_room && !is_held) || answers.is_some() || result.is_err() {
             let drained = source.hand_over();
             shared.waiting_bytes.fetch_add(drained.bytes(), Relaxed);
             is_last |= drains.send(Drain { drained, answers, result }).is_err();

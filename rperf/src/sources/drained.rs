@@ -62,6 +62,8 @@ pub struct Drained {
     pub began: u64,
     pub cutoff: u64,
     pub accounts: Accounts,
+    /// Whether a process may have to be looked at before it exits, or the kernel waits for rules.
+    pub(super) is_pressing: bool,
     pub(super) records: Queue,
     pub(super) lost: Vec<Lost>,
     pub(super) halves: Vec<bpf::Half>,

@@ -1,7 +1,7 @@
 //! The open sampling events, on each CPU.
 
 use anyhow::Result;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::choose::Chosen;
 use super::coverage::Attachment;
@@ -46,7 +46,8 @@ impl Events {
 
     /// Leaves the events open on just these attachments.
     pub fn cover(&mut self, wanted: &[Attachment], cpus: &CpuSet, connect: Connect) -> Result<()> {
-        for (_, open) in self.open.extract_if(|attachment, _| !wanted.contains(attachment)) {
+        let kept: HashSet<&Attachment> = wanted.iter().collect();
+        for (_, open) in self.open.extract_if(|attachment, _| !kept.contains(attachment)) {
             // A ring keeps its first event open.
             open.iter().for_each(|open| _ = open.handle.disable());
             add_counts(&open, &self.chosen, &mut self.closed);

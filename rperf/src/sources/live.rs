@@ -4,7 +4,7 @@
 use std::time::Instant;
 
 use anyhow::Result;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use rperf_common::fold_log::Tally;
 use rperf_common::unwind::Method;
 
@@ -162,7 +162,8 @@ impl LiveSource {
             self.find_coverage(&processes);
             self.open()?;
             processes = ring::processes(&scope).unwrap_or_default();
-            let is_known = |thread| self.coverage.watched.contains(thread);
+            let known: HashSet<&Attachment> = self.coverage.watched.iter().collect();
+            let is_known = |thread| known.contains(thread);
             if processes.is_empty()
                 || ring::coverage(&scope, &processes).watched.iter().all(is_known)
             {
@@ -389,6 +390,16 @@ impl LiveSource {
                 self.held.accounts.note(unsampled::WHY);
             }
         }
+    }
+
+    /// Whether what has been taken from the kernel can wait for more. The later stages wake with
+    /// cold caches, so one large drain costs them far less than several small ones.
+    pub fn can_hold(&self) -> bool {
+        const MAX_HELD_BYTES: usize = 1 << 20;
+        matches!(self.sampler, Sampler::Bpf(_))
+            && !self.held.is_pressing
+            && self.held.bytes() < MAX_HELD_BYTES
+            && self.side_band.lock().is_empty()
     }
 
     /// Hands on all that has been taken from the kernel.

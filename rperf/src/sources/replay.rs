@@ -55,21 +55,26 @@ impl Replay {
         sink.event(time, event);
     }
 
-    /// Counts a sample for one event. Only its own event gets its branches and memory access.
+    /// What the sink knows of a sample's thread, as a source of samples of `event`.
     #[inline]
-    pub fn sample(
-        &mut self,
-        recorded: &Recorded,
-        (event, period): (u16, u64),
-        is_own_event: bool,
-        sink: &mut impl Sink,
-    ) {
-        let &Recorded { ref sample, mode, attr, time, core_type } = recorded;
+    pub fn thread<S: Sink>(&mut self, recorded: &Recorded, event: u16, sink: &mut S) -> S::Thread {
+        let &Recorded { ref sample, time, core_type, .. } = recorded;
         let (id, comm) = self.threads.get(TaskId { pid: sample.pid, tid: sample.tid });
         let (span, cgroup, cpu) = (Span::at(time), sample.cgroup, sample.cpu);
-        let task = Task { id, image: None, layout: 0, span, comm, cgroup, event, core_type, cpu };
-        let (thread, ip) = (&mut sink.thread(&task), address(sample.ip, mode));
+        sink.thread(&Task { id, image: None, layout: 0, span, comm, cgroup, event, core_type, cpu })
+    }
 
+    /// Counts a sample for one event. Only its own event gets its branches and memory access.
+    #[inline]
+    pub fn sample<S: Sink>(
+        &mut self,
+        recorded: &Recorded,
+        (thread, period): (&mut S::Thread, u64),
+        is_own_event: bool,
+        sink: &mut S,
+    ) {
+        let &Recorded { ref sample, mode, attr, .. } = recorded;
+        let ip = address(sample.ip, mode);
         let mut counted = Sample::flat(ip, Count { samples: 1, period });
         if self.detail.stacks {
             self.callchain.clear();

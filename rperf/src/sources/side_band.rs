@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Result, anyhow};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::coverage::Attachment;
 use super::{Lost, Span};
@@ -163,7 +163,8 @@ impl SideBand {
             self.open.insert(attachment.clone(), events);
         }
         // A ring keeps its first event open.
-        let unwanted = self.open.extract_if(|attachment, _| !wanted.contains(attachment));
+        let kept: HashSet<&Attachment> = wanted.iter().collect();
+        let unwanted = self.open.extract_if(|attachment, _| !kept.contains(attachment));
         unwanted.flat_map(|(_, events)| events).for_each(|event| _ = event.disable());
         Ok(())
     }
@@ -208,6 +209,10 @@ impl SideBand {
                 }
             }
         }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.unread.bytes() == 0 && self.lost.is_empty()
     }
 
     pub(super) fn can_wait(&self) -> bool {

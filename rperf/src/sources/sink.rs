@@ -109,9 +109,10 @@ pub enum Lost {
 
 /// Takes events in the order of their times, and samples once the events before them are in.
 pub trait Sink {
-    /// What the sink has looked up about a task. It is good until the next event.
+    /// What the sink has looked up about a task. It is good while the `generation` stays the same.
     type Thread;
 
+    fn generation(&self) -> u64;
     fn event(&mut self, time: u64, event: Event);
     fn lost(&mut self, lost: Lost);
     fn thread(&mut self, task: &Task) -> Self::Thread;

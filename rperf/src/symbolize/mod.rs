@@ -3,6 +3,7 @@
 
 mod jit;
 mod module_names;
+mod order;
 mod ranges;
 mod resolver;
 mod unnamed;
@@ -34,12 +35,15 @@ pub struct Symbolizer {
     modules: Vec<Option<ModuleNames>>,
     /// The advice that runtimes which have gone were in need of.
     owed_advice: Vec<&'static str>,
+    /// Whether maps of generated code may still be growing.
+    is_live: bool,
     followed_at: Instant,
 }
 
 impl Symbolizer {
-    pub fn new(detail: Detail) -> Self {
+    pub fn new(detail: Detail, is_live: bool) -> Self {
         Self {
+            is_live,
             held: HeldFiles::default(),
             precision: detail.precision,
             modules: Vec::new(),
@@ -48,9 +52,7 @@ impl Symbolizer {
         }
     }
 
-    /// With `is_cold`, the processor's caches hold nothing of earlier batches. Samples are then
-    /// looked up in the order of their offsets, which takes one look-up for each function.
-    pub fn add(&mut self, mut batch: Batch, is_cold: bool, profile: &mut Profile) {
+    pub fn add(&mut self, mut batch: Batch, profile: &mut Profile) {
         for (ModuleId(id), info, names) in batch.opened.drain(..) {
             self.modules.resize_with(self.modules.len().max(id as usize + 1), || None);
             self.modules[id as usize] = Some(ModuleNames::new(info, names, &self.held));
@@ -58,21 +60,18 @@ impl Symbolizer {
         for (ModuleId(id), file) in batch.jitdumps.drain(..) {
             self.modules[id as usize].iter().for_each(|module| module.add_jitdump(&file));
         }
-        if is_cold && self.followed_at.elapsed() > FOLLOW_INTERVAL {
+        if self.is_live && self.followed_at.elapsed() > FOLLOW_INTERVAL {
             self.follow_jits();
         }
         if batch.has_unplaced {
             profile.note(UNPLACED);
         }
 
-        if is_cold {
-            batch.samples.sort_unstable_by_key(|sample| sample.leaf);
-        }
         let origins = origins(&batch.labels, profile);
         if profile.defers_detail() {
             self.add_deferred(&batch, &origins, profile);
         } else {
-            self.add_samples(&batch, &origins, is_cold, profile);
+            self.add_samples(&batch, &origins, profile);
         }
         for counted in batch.extras {
             self.add_extra(origins[counted.labels as usize], counted, profile);
@@ -90,26 +89,29 @@ impl Symbolizer {
         profile.replace_locations(&named);
     }
 
-    fn add_samples(
-        &mut self,
-        batch: &Batch,
-        origins: &[Id<Origin>],
-        is_sorted: bool,
-        profile: &mut Profile,
-    ) {
+    fn add_samples(&mut self, batch: &Batch, origins: &[Id<Origin>], profile: &mut Profile) {
+        let mut last: Option<(Frame, Id<Location>)> = None;
+        let mut locate = |frame: Frame, profile: &mut Profile| {
+            last.take_if(|(known, _)| *known != frame);
+            last.get_or_insert_with(|| (frame, self.locate(frame, profile))).1
+        };
+        let mut locations = vec![Id::from_index(0); batch.call_sites.len()];
+        for index in order::by_offset(batch.call_sites.iter().map(|site| site.frame)) {
+            locations[index] = locate(batch.call_sites[index].frame, profile);
+        }
         let mut stacks: Vec<Callers> = Vec::with_capacity(batch.call_sites.len());
         let stack = |stacks: &[Callers], index: Option<u32>| {
             index.map_or(Callers::NONE, |index| stacks[index as usize])
         };
-        for site in &batch.call_sites {
-            let location = self.locate(site.frame, false, profile);
+        for (site, location) in batch.call_sites.iter().zip(locations) {
             let frame = profile::Frame { location, callers: stack(&stacks, site.callers) };
             stacks.push(profile.frames.intern(frame).into());
         }
-        for counted in &batch.samples {
+        for index in order::by_offset(batch.samples.iter().map(|counted| counted.leaf)) {
+            let counted = &batch.samples[index];
             let sample = Sample {
                 origin: origins[counted.labels as usize],
-                location: self.locate(counted.leaf, is_sorted, profile),
+                location: locate(counted.leaf, profile),
                 callers: stack(&stacks, counted.callers),
                 extra: Extra::NONE,
             };
@@ -118,12 +120,13 @@ impl Symbolizer {
     }
 
     fn add_deferred(&mut self, batch: &Batch, origins: &[Id<Origin>], profile: &mut Profile) {
-        for counted in &batch.samples {
+        for index in order::by_offset(batch.samples.iter().map(|counted| counted.leaf)) {
+            let counted = &batch.samples[index];
             let Labels { pid, tid, cpu, .. } = batch.labels[counted.labels as usize];
             let place = match counted.leaf {
                 Frame::Code { module, offset } => opened(&mut self.modules, module)
                     .locate_function(offset, self.precision, profile),
-                cut => (self.locate(cut, true, profile), None),
+                cut => (self.locate(cut, profile), None),
             };
             let thread = (origins[counted.labels as usize], ThreadOnCpu { pid, tid, cpu });
             profile.add_deferred(thread, place, counted.count);
@@ -133,7 +136,7 @@ impl Symbolizer {
     fn add_extra(&mut self, origin: Id<Origin>, counted: CountedExtra, profile: &mut Profile) {
         let (unit, extra) = match counted.payload {
             Payload::Branch { source, branch_type, flags } => {
-                let source = self.locate(source, false, profile);
+                let source = self.locate(source, profile);
                 (Unit::Branches, Extra::Branch(Branch::new(source, branch_type, flags)))
             }
             Payload::Load { load, data } => {
@@ -144,17 +147,16 @@ impl Symbolizer {
                 (Unit::Loads, Extra::Access(Access::new(load, data)))
             }
         };
-        let (location, extra) =
-            (self.locate(counted.leaf, false, profile), profile.extras.intern(extra));
+        let (location, extra) = (self.locate(counted.leaf, profile), profile.extras.intern(extra));
         let sample = Sample { origin, location, callers: Callers::NONE, extra };
         profile.add_to(unit, sample, counted.count);
     }
 
     #[inline]
-    fn locate(&mut self, frame: Frame, is_sorted: bool, profile: &mut Profile) -> Id<Location> {
+    fn locate(&mut self, frame: Frame, profile: &mut Profile) -> Id<Location> {
         match frame {
             Frame::Code { module, offset } => {
-                opened(&mut self.modules, module).locate(offset, is_sorted, self.precision, profile)
+                opened(&mut self.modules, module).locate(offset, self.precision, profile)
             }
             Frame::Cut(reason) => {
                 let function = ModuleInfo::named(UNKNOWN).function(CUT, profile);

@@ -37,28 +37,6 @@ struct Cache {
     dso: Option<Id<Dso>>,
     unknown: Option<Id<Function>>,
     ranges: Ranges<Known>,
-    /// Recent offsets and their locations, for the call sites that stacks repeat.
-    instructions: Vec<Option<(u64, Id<Location>)>>,
-}
-
-impl Cache {
-    fn slot(&self, offset: u64) -> usize {
-        (offset ^ offset >> 13) as usize & self.instructions.len().wrapping_sub(1)
-    }
-
-    #[inline]
-    fn instruction(&self, offset: u64) -> Option<Id<Location>> {
-        let (known, location) = (*self.instructions.get(self.slot(offset))?)?;
-        (known == offset).then_some(location)
-    }
-
-    fn remember(&mut self, offset: u64, location: Id<Location>) {
-        if self.instructions.len() < self.ranges.slots() {
-            self.instructions = vec![None; self.ranges.slots()];
-        }
-        let slot = self.slot(offset);
-        self.instructions[slot] = Some((offset, location));
-    }
 }
 
 pub struct ModuleNames {
@@ -83,32 +61,18 @@ impl ModuleNames {
         Self { info, table, cache: Cache::default(), held: Some(held.clone()) }
     }
 
-    /// With `is_sorted`, offsets come in rising order, and caches of recent ones would only be in the way.
     #[inline]
     pub fn locate(
         &mut self,
         offset: u64,
-        is_sorted: bool,
         precision: Precision,
         profile: &mut Profile,
     ) -> Id<Location> {
-        let recent =
-            (!is_sorted && self.cache.epoch == Some(profile.epoch())).then_some(&self.cache);
-        if let Some(location) = recent.and_then(|cache| cache.instruction(offset)) {
-            return location;
-        }
-        let (known, kept) = self.find(offset, is_sorted, precision, profile);
-        let Some(kept) = kept else { return known.whole };
-        let location =
-            profile.locations.intern(Location { function: known.function, offset: kept });
-        // Other code can come to lie at an address in memory.
-        if !is_sorted && !known.is_transient {
-            self.cache.remember(offset, location);
-        }
-        location
+        let (Known { function, whole, .. }, kept) = self.find(offset, precision, profile);
+        kept.map_or(whole, |offset| profile.locations.intern(Location { function, offset }))
     }
 
-    /// For offsets in rising order: the whole function's location, and the offset of a more precise one.
+    /// The whole function's location, and the offset of a more precise one.
     #[inline]
     pub fn locate_function(
         &mut self,
@@ -116,7 +80,7 @@ impl ModuleNames {
         precision: Precision,
         profile: &mut Profile,
     ) -> (Id<Location>, Option<u64>) {
-        let (known, kept) = self.find(offset, true, precision, profile);
+        let (known, kept) = self.find(offset, precision, profile);
         (known.whole, kept)
     }
 
@@ -125,15 +89,13 @@ impl ModuleNames {
     fn find(
         &mut self,
         offset: u64,
-        is_sorted: bool,
         precision: Precision,
         profile: &mut Profile,
     ) -> (Known, Option<u64>) {
         if self.cache.epoch != Some(profile.epoch()) {
             self.cache = Cache { epoch: Some(profile.epoch()), ..Cache::default() };
         }
-        let ranges = &mut self.cache.ranges;
-        let range = if is_sorted { ranges.find_next(offset) } else { ranges.find_cached(offset) };
+        let range = self.cache.ranges.find(offset);
         let Range { start, value: known, .. } =
             range.unwrap_or_else(|| self.look_up(offset, precision, profile));
         let kept = match (&self.table, precision) {
@@ -242,7 +204,7 @@ impl ModuleNames {
         let function = self.info.function(UNKNOWN, profile);
         let rename = |(address, offset)| {
             let old = profile.locations.find(&Location { function, offset })?;
-            Some((old, self.locate(address, false, precision, profile)))
+            Some((old, self.locate(address, precision, profile)))
         };
         named.into_iter().filter_map(rename).collect()
     }

@@ -169,6 +169,7 @@ impl Sampler {
             let tallies = log.head.tallies.iter().enumerate().filter(|(_, tally)| tally.runs > 0);
             tallies.for_each(|(event, tally)| tell(event, cpu.number, tally));
             drained.halves.extend(has_room.then(|| Half { cpu, words: log.used().to_vec() }));
+            drained.is_pressing |= log.head.process_changes != 0 || log.head.misses > 0;
             self.run_nanoseconds += log.head.run_nanoseconds;
             self.unfinished_walks += u64::from(log.head.misses);
             self.pacing.was_woken |= log.head.woken_for & WOKEN_FOR_PROCESSES != 0;

@@ -44,7 +44,13 @@ pub struct Summary {
     pub warnings: Vec<String>,
 }
 
-pub(super) struct Records<'a, S> {
+/// The threads of a few CPUs take turns, so this many stay looked up.
+const RECENT_THREADS: usize = 61;
+
+/// All that a sink's thread depends on: the generation, the cgroup, then pid, tid, CPU and event.
+type ThreadKey = (u64, u64, [u32; 4]);
+
+pub(super) struct Records<'a, S: Sink> {
     pub events: Events,
     pub features: Rc<RefCell<Features>>,
     pub progress: Progress,
@@ -54,6 +60,7 @@ pub(super) struct Records<'a, S> {
     check: &'a mut dyn FnMut(&mut S, &Progress) -> Result<()>,
     detail: Detail,
     replay: Replay,
+    recent_threads: [Option<(ThreadKey, S::Thread)>; RECENT_THREADS],
     /// The last count of each counter that samples read, by id and thread.
     counts: HashMap<(u64, u32), u64>,
     /// The times of the first and the last sample.
@@ -79,6 +86,7 @@ impl<'a, S: Sink> Records<'a, S> {
             check,
             detail,
             replay: Replay::new(detail),
+            recent_threads: [const { None }; RECENT_THREADS],
             counts: HashMap::default(),
             times: (u64::MAX, 0),
             unreadable: 0,
@@ -158,7 +166,14 @@ impl<'a, S: Sink> Records<'a, S> {
             Recorded { sample, mode, attr: &attr, time: self.progress.records, core_type: 0 };
         let mut count = |events: &mut Events, counted: u16, period| {
             events.all[usize::from(counted)].has_samples = true;
-            self.replay.sample(&recorded, (counted, period), counted == event, self.sink);
+            let Sample { pid, tid, cpu, cgroup, .. } = recorded.sample;
+            let key = (self.sink.generation(), cgroup, [pid, tid, cpu, counted.into()]);
+            let recent =
+                &mut self.recent_threads[(tid as usize + counted as usize) % RECENT_THREADS];
+            recent.take_if(|(known, _)| *known != key);
+            let (_, thread) = recent
+                .get_or_insert_with(|| (key, self.replay.thread(&recorded, counted, self.sink)));
+            self.replay.sample(&recorded, (thread, period), counted == event, self.sink);
         };
         let Some(counters) = recorded.sample.counters.by_id() else {
             return count(&mut self.events, event, recorded.sample.period);

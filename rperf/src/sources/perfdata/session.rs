@@ -39,7 +39,7 @@ impl Recording<'_> {
 
 /// perf empties each CPU's ring in turn and then marks the end of a round. No later record is
 /// older than the newest of the round before, so at each mark all up to that time can go.
-struct Session<'a, S> {
+struct Session<'a, S: Sink> {
     queue: Queue,
     newest: u64,
     newest_of_last_round: u64,

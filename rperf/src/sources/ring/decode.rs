@@ -53,7 +53,8 @@ impl RingDecoder {
         let Some(sample) = sample::Sample::parse(record.body, attr) else { return };
         let core_type = self.machine.core_type_of(sample.cpu) as u16;
         let recorded = Recorded { sample, mode: record.mode(), attr, time, core_type };
-        self.replay.sample(&recorded, (event, sample.id), true, sink);
+        let thread = &mut self.replay.thread(&recorded, event, sink);
+        self.replay.sample(&recorded, (thread, sample.id), true, sink);
     }
 
     pub fn add_kernel_time(
