@@ -35,8 +35,8 @@ pub const CROSS_2M: usize = TYPES + 3;
 pub const MISPREDICTED: usize = TYPES + 4;
 pub const COUNTERS: usize = TYPES + 5;
 
-/// The third word of an [`Entry`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The third word of an [`Entry`]. rperf keeps the [range](Self::range) in its upper half.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Flags(pub u64);
 
 impl Flags {
@@ -44,9 +44,18 @@ impl Flags {
     const CYCLES: u64 = 0xffff << 4;
     const TYPES: u64 = 0xf << 20 | 0xf << 26;
 
+    const RANGE: u64 = 0xffff_ffff << 32;
+
     /// The bits that tell branches apart.
-    pub const fn mask(keeps_cycles: bool) -> u64 {
-        Self::PREDICTION | Self::TYPES | if keeps_cycles { Self::CYCLES } else { 0 }
+    pub const fn mask(keeps_cycles: bool, keeps_ranges: bool) -> u64 {
+        let cycles = if keeps_cycles { Self::CYCLES } else { 0 };
+        Self::PREDICTION | Self::TYPES | cycles | if keeps_ranges { Self::RANGE } else { 0 }
+    }
+
+    /// The bytes from the target to the next branch that was taken. `None` for the newest entry of a
+    /// stack, and where an interrupt or a filter hides what came between.
+    pub fn range(self) -> Option<u32> {
+        ((self.0 >> 32) as u32).checked_sub(1)
     }
 
     #[inline(always)]
@@ -66,6 +75,23 @@ impl Flags {
     pub fn cycles(self) -> u16 {
         (self.0 >> 4) as u16
     }
+}
+
+/// An entry with the range that follows it, which ends at `next_from`, and only the flags in `mask`.
+#[inline(always)]
+pub fn with_range([from, to, flags]: Entry, next_from: u64, mask: u64) -> Entry {
+    let bytes = next_from.wrapping_sub(to);
+    // All ones unless the range is short enough. A branch here would slow the verifier down.
+    let is_too_long = crate::verifier::opaque(((bytes >> 30).wrapping_neg() as i64 >> 63) as usize);
+    let range = bytes.wrapping_add(1) & !(is_too_long as u64);
+    [from, to, (flags & !Flags::RANGE | range << 32) & mask]
+}
+
+/// [`with_range`] for each entry of a stack, newest first.
+#[inline]
+pub fn with_ranges(entries: &[Entry], mask: u64) -> impl Iterator<Item = Entry> {
+    let next_froms = [0].into_iter().chain(entries.iter().map(|[from, ..]| *from));
+    entries.iter().zip(next_froms).map(move |(&entry, next)| with_range(entry, next, mask))
 }
 
 /// Tells `count` each counter that an entry adds to. An entry without a source is an empty slot.

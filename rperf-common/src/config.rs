@@ -63,6 +63,11 @@ pub struct Config {
     /// See [`Load::reduced`](crate::load::Load::reduced).
     pub keep_weights: u64,
     pub keep_data_addresses: u64,
+    /// Nonzero if the PMU samples every kind of operation, as AMD's IBS does, and not only loads.
+    pub samples_every_op: u64,
+    /// Nonzero if each stack is to have its sample's branches, or its memory access.
+    pub attaches_branches: u64,
+    pub attaches_loads: u64,
     pub offsets: KernelOffsets,
 }
 
@@ -99,4 +104,5 @@ pub struct KernelOffsets {
     pub data_source: u64,
     pub data_weight: u64,
     pub data_address: u64,
+    pub data_ip: u64,
 }

@@ -15,6 +15,13 @@ pub struct Load {
 }
 
 impl Load {
+    /// Whether the data source says that the operation was a load.
+    #[inline(always)]
+    pub fn is_load(&self) -> bool {
+        const OP_LOAD: u64 = 2;
+        self.source & OP_LOAD != 0
+    }
+
     /// What the access adds to its row. As in perf, one without a latency counts 1.
     #[inline(always)]
     pub fn cost(&self) -> u64 {

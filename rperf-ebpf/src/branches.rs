@@ -6,12 +6,11 @@ use aya_ebpf::macros::{perf_event, raw_tracepoint};
 use aya_ebpf::programs::{PerfEventContext, RawTracePointContext};
 use rperf_common::branch::{Entry, MAX_ENTRIES};
 use rperf_common::config::MAX_EVENTS;
-use rperf_common::fold_log::{ContextRef, Kind, Log};
+use rperf_common::fold_log::{ContextRef, Log};
 use rperf_common::verifier::opaque;
 
 use crate::maps::SCRATCH;
-use crate::registers;
-use crate::sampler::{sample, test_run};
+use crate::sampler::{Sample, fold_address, sample, test_run};
 
 type Entries = [Entry; MAX_ENTRIES];
 
@@ -19,15 +18,27 @@ type Entries = [Entry; MAX_ENTRIES];
 fn rperf_branches(context: PerfEventContext) -> u32 {
     sample(&context, |sample, log| {
         let entries = scratch(sample.slot)?;
-        // SAFETY: the size is that of the buffer.
-        let bytes = unsafe {
-            let size = size_of::<Entries>() as u32;
-            bpf_read_branch_records(context.as_ptr().cast(), entries.as_mut_ptr().cast(), size, 0)
-        };
-        fold(log, sample.thread, entries, bytes.max(0) as usize / size_of::<Entry>())?;
-        let address = registers::instruction_pointer(sample.context);
-        log.fold(Kind::Address, sample.thread, &[address], &[sample.period])
+        let count = read(sample.context, entries.as_flattened_mut());
+        fold(log, sample.thread, entries, count)?;
+        fold_address(sample, log)
     })
+}
+
+/// Puts a sample's branch stack in the log as it is, for the call stack that follows.
+#[inline(always)]
+pub fn attach(sample: &Sample, log: &mut Log) -> Option<()> {
+    log.attach(sample.thread, |words| 3 * read(sample.context, words))
+}
+
+/// Gives the number of entries.
+#[inline(always)]
+fn read(context: &PerfEventContext, words: &mut [u64]) -> usize {
+    let (buffer, size) = (words.as_mut_ptr().cast(), size_of_val(words) as u32);
+    // SAFETY: the size is that of the buffer.
+    let result = unsafe { bpf_read_branch_records(context.as_ptr().cast(), buffer, size, 0) };
+    let count = result.max(0) as usize / size_of::<Entry>();
+    observe!(context, "bpf_read_branch_records returned {}: {} branches", result, count);
+    count
 }
 
 /// Counts the entries at a user address, of which the second argument gives the number.

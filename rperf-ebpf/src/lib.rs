@@ -1,6 +1,6 @@
 //! rperf's BPF programs. They read the kernel's state and leave the rest to `rperf-common`.
 //!
-//! `cargo xtask build-ebpf` compiles this crate into `rperf/bpf/rperf.bpf.o`.
+//! `cargo xtask build-ebpf` compiles this crate into `rperf/bpf`, with and without `log`.
 #![cfg(target_arch = "bpf")]
 #![no_std]
 #![feature(asm_experimental_arch, stmt_expr_attributes)]
@@ -12,6 +12,14 @@ macro_rules! config {
     };
 }
 
+/// Tells `rperf doctor` what a program has seen. Reports are shared, so log no address.
+macro_rules! observe {
+    ($context:expr, $format:literal $(, $value:expr)*) => {
+        #[cfg(feature = "log")]
+        aya_log_ebpf::info!($context, $format $(, $value)*);
+    };
+}
+
 mod branches;
 mod kernel;
 mod loads;
@@ -19,6 +27,7 @@ mod maps;
 mod members;
 mod queries;
 mod registers;
+mod sample_data;
 mod sampler;
 mod stacks;
 mod task;

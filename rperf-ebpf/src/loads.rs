@@ -1,33 +1,29 @@
 //! The sampler that counts memory accesses, and a test of it for machines that sample none.
 
-use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{perf_event, raw_tracepoint};
 use aya_ebpf::programs::{PerfEventContext, RawTracePointContext};
 use rperf_common::fold_log::{ContextRef, Kind, Log};
 use rperf_common::load::Load;
 
-use crate::kernel::read_field;
-use crate::registers;
-use crate::sampler::{sample, test_run};
-
-/// Bits of `perf_sample_data.sample_flags`. A field whose bit is clear holds an old value.
-const HAS_ADDRESS: u64 = 1 << 3;
-const HAS_WEIGHT: u64 = 1 << 14 | 1 << 24;
-const HAS_SOURCE: u64 = 1 << 15;
+use crate::sample_data;
+use crate::sampler::{Sample, fold_address, sample, test_run};
 
 #[perf_event]
 fn rperf_loads(context: PerfEventContext) -> u32 {
-    sample(&context, |sample, log| {
-        let data = read_field(context.as_ptr() as u64, config!(offsets.context_data));
-        let filled = read_field(data, config!(offsets.data_flags));
-        let field = |bits, offset| if filled & bits != 0 { read_field(data, offset) } else { 0 };
-        let load = Load {
-            code_address: registers::instruction_pointer(sample.context),
-            source: field(HAS_SOURCE, config!(offsets.data_source)),
-            weights: field(HAS_WEIGHT, config!(offsets.data_weight)),
-            data_address: field(HAS_ADDRESS, config!(offsets.data_address)),
-        };
-        fold(log, sample.thread, load, sample.period)
+    sample(&context, |sample, log| match sample_data::load(sample.context) {
+        Some(load) => fold(log, sample.thread, load, sample.period),
+        None => fold_address(sample, log),
+    })
+}
+
+/// Puts a sample's access in the log, for the stack that follows.
+#[inline(always)]
+pub fn attach(sample: &Sample, log: &mut Log) -> Option<()> {
+    log.attach(sample.thread, |words| {
+        let Some(load) = sample_data::load(sample.context) else { return 0 };
+        (words[0], words[1]) = (load.code_address, load.source);
+        (words[2], words[3]) = (load.weights & config!(weight_mask), load.data_address);
+        size_of::<Load>() / 8
     })
 }
 

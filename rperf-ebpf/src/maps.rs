@@ -34,8 +34,10 @@ pub static SEEN: Array<SeenImages> = Array::with_max_entries(1, 0);
 #[map]
 pub static RULES: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
-/// The answers of the two queries, which different threads ask.
+/// The answers of the queries, which different threads ask.
 #[map]
 pub static WORD: Array<[u8; ANSWER_BYTES]> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+#[map]
+pub static CODE: Array<[u8; ANSWER_BYTES]> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 pub static NAME: Array<[u8; ANSWER_BYTES]> = Array::with_max_entries(1, BPF_F_MMAPABLE);

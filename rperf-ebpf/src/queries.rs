@@ -6,7 +6,7 @@ use aya_ebpf::programs::RawTracePointContext;
 use rperf_common::config::ANSWER_BYTES;
 
 use crate::kernel::read_word;
-use crate::maps::{NAME, WORD};
+use crate::maps::{CODE, NAME, WORD};
 
 /// Answers with the word at a kernel address; for address 0, with the calling task's address.
 #[raw_tracepoint]
@@ -19,6 +19,16 @@ fn rperf_peek(context: RawTracePointContext) -> u32 {
     };
     // SAFETY: map values are aligned to 8 bytes, and this one is longer than that.
     unsafe { answer.cast::<u64>().write(word) };
+    0
+}
+
+/// Answers with the 16 bytes at a kernel address, which hold any instruction.
+#[raw_tracepoint]
+fn rperf_code(context: RawTracePointContext) -> u32 {
+    let Some(answer) = CODE.get_ptr_mut(0) else { return 1 };
+    let address: u64 = context.arg(0);
+    // SAFETY: map values are aligned to 8 bytes, and this one is longer than two words.
+    unsafe { answer.cast::<[u64; 2]>().write([read_word(address), read_word(address + 8)]) };
     0
 }
 

@@ -4,6 +4,7 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::programs::PerfEventContext;
 use rperf_common::config::Arch;
 use rperf_common::unwind::Registers;
+use rperf_common::verifier::opaque;
 
 use crate::task::Task;
 
@@ -44,6 +45,19 @@ pub fn instruction_pointer(context: &PerfEventContext) -> u64 {
 #[inline(always)]
 pub fn period(context: &PerfEventContext) -> u64 {
     by_arch::<168, 272, 352>(context)
+}
+
+/// Whether x86's entry code has yet to save the task's user registers. An NMI can come that early,
+/// and would find those of the entry before.
+#[inline(always)]
+pub fn are_unsaved(context: &PerfEventContext, task: Task) -> bool {
+    const PT_REGS_BYTES: usize = 168;
+    if config!(arch) != Arch::X86_64 as u64 || instruction_pointer(context) >> 63 == 0 {
+        return false;
+    }
+    // The registers are pushed from the top down. Before that, the stack is still the user's.
+    let (sp, saved) = (load::<152>(context) as usize, task.user_registers_address());
+    sp >> 63 == 0 || (sp > opaque(saved) && sp <= opaque(saved + PT_REGS_BYTES))
 }
 
 /// Sets the registers from which a walk of the task's user stack starts.

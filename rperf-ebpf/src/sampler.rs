@@ -19,6 +19,7 @@ use crate::kernel::read_word;
 use crate::maps::{DOORBELL, REGIONS, SEEN, SLOTS};
 use crate::members::is_member;
 use crate::registers;
+use crate::sample_data::sampled_address;
 use crate::task::Task;
 
 /// The program times one run in this many.
@@ -37,14 +38,12 @@ pub struct Sample<'a> {
 
 #[perf_event]
 fn rperf_sample(context: PerfEventContext) -> u32 {
-    sample(&context, |sample, log| {
-        log.fold(
-            Kind::Address,
-            sample.thread,
-            &[registers::instruction_pointer(sample.context)],
-            &[sample.period],
-        )
-    })
+    sample(&context, fold_address)
+}
+
+#[inline(always)]
+pub fn fold_address(sample: &Sample, log: &mut Log) -> Option<()> {
+    log.fold(Kind::Address, sample.thread, &[sampled_address(sample.context)], &[sample.period])
 }
 
 /// Accounts for a sample, and lets `fold` put it in the log; `None` from that means it was lost.
@@ -142,6 +141,7 @@ fn count(
         return;
     }
 
+    observe!(context, "a sample; in the kernel: {}", registers::instruction_pointer(context) >> 63);
     if state.runs().is_multiple_of(TIMED_RUNS) {
         log.head.timed_since = clock();
     }
@@ -157,6 +157,7 @@ fn count(
         ids
     });
     if thread.and_then(|thread| fold(&Sample { thread, ..sample }, log)).is_none() {
+        observe!(context, "a sample found the log full");
         log.head.tallies[event].lost += 1;
         log.head.tallies[event].lost_period += period;
     }

@@ -16,9 +16,10 @@ use rperf_common::verifier::{bpf_loop, opaque};
 
 use self::user_memory::{UserMemory, read_word};
 use crate::maps::{RULES, SCRATCH};
-use crate::registers;
+use crate::sample_data::sampled_address;
 use crate::sampler::{Sample, sample};
 use crate::task::Task;
+use crate::{branches, loads, registers};
 
 const KERNEL_FRAMES: usize = 96;
 /// The kernel's own walk gives no more by default.
@@ -43,9 +44,16 @@ fn count(sample: &Sample, log: &mut Log) -> Option<()> {
     // SAFETY: the loader sized the map's values for a `Scratch`, and this one is this CPU's alone.
     let scratch = unsafe { &mut *SCRATCH.get_ptr_mut(sample.slot)?.cast::<Scratch>() };
     let ids = log.task_of(sample.thread)?;
+    if config!(attaches_branches) != 0 {
+        branches::attach(sample, log)?;
+    } else if config!(attaches_loads) != 0 {
+        loads::attach(sample, log)?;
+    }
     let draft = log.draft_stack()?;
-    let leaf = registers::instruction_pointer(sample.context);
-    let is_in_kernel = leaf >> 63 != 0;
+    let interrupted = registers::instruction_pointer(sample.context);
+    let (sampled, is_in_kernel) = (sampled_address(sample.context), interrupted >> 63 != 0);
+    // The stack tells nothing of an instruction on the other side of a system call.
+    let leaf = if (sampled ^ interrupted) >> 63 == 0 { sampled } else { interrupted };
     draft.table_time = 0;
     (scratch.depth, scratch.hash, scratch.ending) = (0, leaf, WHOLE);
     if is_in_kernel {
@@ -62,6 +70,8 @@ fn count(sample: &Sample, log: &mut Log) -> Option<()> {
                 unsafe { draft.addresses.get_unchecked_mut(start..start + HELPER_USER_FRAMES) };
             scratch.depth += helper_stack(sample.context, rest, BPF_F_USER_STACK.into());
             scratch.ending = Cut::FramePointers.mark();
+        } else if registers::are_unsaved(sample.context, task) {
+            scratch.ending = Cut::UnreadableStack.mark();
         } else {
             registers::of_user(task, &mut scratch.registers);
             // SAFETY: with rules in use, the loader sized the map's value for a `RuleCache`.
@@ -89,6 +99,11 @@ fn count(sample: &Sample, log: &mut Log) -> Option<()> {
     draft.addresses[0] = leaf;
     scratch.depth = scratch.depth.max(1);
 
+    observe!(
+        sample.context,
+        "a walk ended with {} (0 whole, -1 no rule yet)",
+        scratch.ending as i64
+    );
     if scratch.ending == MISSED {
         // A task outside rperf's PID namespace has no mappings that rperf could know.
         if ids.pid != 0 && unfinished::send(sample, log, scratch, task).is_some() {
@@ -99,21 +114,27 @@ fn count(sample: &Sample, log: &mut Log) -> Option<()> {
     if scratch.ending != WHOLE {
         push(scratch, log.draft_stack()?, scratch.ending);
     }
+    if config!(attaches_branches) | config!(attaches_loads) != 0 {
+        return log.append_stack(sample.thread, scratch.depth as usize, 0, sample.period);
+    }
     log.fold_stack(sample.thread, scratch.depth as usize, scratch.hash, sample.period)
 }
 
 /// Gives the number of addresses.
 #[inline(always)]
 fn helper_stack(context: &PerfEventContext, addresses: &mut [u64], flags: u64) -> u64 {
-    // SAFETY: the size is that of the buffer.
+    /// Numbers from here up are `PERF_CONTEXT_*` marks.
+    const FIRST_MARK: u64 = -4095_i64 as u64;
+    const SKIP_ONE: u64 = 1;
+    let (buffer, size) = (addresses.as_mut_ptr(), size_of_val(addresses) as u32);
+    // SAFETY: the size is that of the buffer, which is not empty.
     let bytes = unsafe {
-        bpf_get_stack(
-            context.as_ptr(),
-            addresses.as_mut_ptr().cast(),
-            size_of_val(addresses) as u32,
-            flags,
-        )
+        let get = |flags| bpf_get_stack(context.as_ptr(), buffer.cast(), size, flags);
+        let bytes = get(flags);
+        // A precise event's chain was made for perf's ring, and begins with a mark.
+        if buffer.read_volatile() >= FIRST_MARK { get(flags | SKIP_ONE) } else { bytes }
     };
+    observe!(context, "bpf_get_stack returned {} (1 for any frames)", bytes.min(1));
     bytes.max(0) as u64 / 8
 }
 

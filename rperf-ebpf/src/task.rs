@@ -96,11 +96,16 @@ impl Task {
         self.follow(config!(offsets.task_mm)).field(offset)
     }
 
+    #[inline(always)]
+    pub fn user_registers_address(self) -> usize {
+        // SAFETY: the pointer is the kernel's own, typed one.
+        unsafe { bpf_task_pt_regs(self.0.cast_mut().cast()) as usize }
+    }
+
     /// Gives a reader of the registers that the task had when it last left user mode.
     #[inline(always)]
     pub fn user_registers(self) -> impl Fn(u64) -> u64 {
-        // SAFETY: the pointer is the kernel's own, typed one.
-        let registers = Self(unsafe { bpf_task_pt_regs(self.0.cast_mut().cast()) } as *const u8);
+        let registers = Self(self.user_registers_address() as *const u8);
         move |offset| registers.field(offset)
     }
 

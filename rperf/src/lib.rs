@@ -11,6 +11,7 @@ mod ingest;
 pub mod machine;
 pub mod output;
 pub mod perf;
+mod pgo;
 pub mod pipeline;
 pub mod pprof;
 pub mod profile;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 /// Lowest first.
 const ORDER: &str = "error machine sys symbols unwind perf profile history target view pprof binaries \
-                     sources ingest symbolize pipeline annotate output stat tui agent cli";
+                     sources ingest symbolize pipeline annotate pgo output stat tui agent cli";
 /// What stages may not import, though it is below them.
 const APART: [(&str, &[&str]); 4] = [
     ("profile", &["sys", "symbols", "unwind", "perf"]),

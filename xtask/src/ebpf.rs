@@ -5,22 +5,29 @@ use std::{env, fs};
 
 use anyhow::Result;
 use sha2::{Digest, Sha256};
-use xshell::{Cmd, Shell};
+use xshell::{Cmd, Shell, cmd};
 
 use crate::{target_dir, tools, workspace};
 
 const TARGET: &str = "bpfel-unknown-none";
-const OBJECT: &str = "rperf/bpf/rperf.bpf.o";
+/// Each object, and the crate's features in it.
+const OBJECTS: [(&str, &str); 2] =
+    [("rperf/bpf/rperf.bpf.o", ""), ("rperf/bpf/logged.bpf.o", "log")];
 /// Holds the digest of the sources that the object was built from.
 const STAMP: &str = "rperf/bpf/sources.sha256";
 
 pub fn build(shell: &Shell) -> Result<()> {
     let linker = tools::bpf_linker(shell)?;
-    cargo(shell, "rustc")?
-        .args(["--crate-type", "cdylib"])
-        .env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", linker)
-        .run()?;
-    shell.copy_file(target_dir().join(TARGET).join("bpf/librperf_ebpf.so"), OBJECT)?;
+    let (built, strip) =
+        (target_dir().join(TARGET).join("bpf/librperf_ebpf.so"), tools::llvm_strip(shell)?);
+    for (object, features) in OBJECTS {
+        cargo(shell, "rustc")?
+            .args(["--crate-type", "cdylib", "--features", features])
+            .env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", &linker)
+            .run()?;
+        // BTF is made from DWARF, which is then of no more use.
+        cmd!(shell, "{strip} --strip-debug {built} -o {object}").run()?;
+    }
     Ok(shell.write_file(STAMP, source_digest()?)?)
 }
 
@@ -87,7 +94,8 @@ mod tests {
 
     #[test]
     fn the_committed_object_names_no_path_of_its_builder() {
-        let object = fs::read(workspace().join(OBJECT)).unwrap();
+        let object =
+            OBJECTS.map(|(object, _)| fs::read(workspace().join(object)).unwrap()).concat();
         let text = String::from_utf8_lossy(&object);
         let is_path = |text: &&str| text.len() > 5 && text.chars().all(|c| c.is_ascii_graphic());
         let mut paths = text.split('\0').filter(is_path);

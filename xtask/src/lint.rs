@@ -29,7 +29,9 @@ pub fn run(shell: &Shell) -> Result<()> {
     )
     .args(strict)
     .run()?;
-    ebpf::cargo(shell, "clippy")?.args(strict).run()?;
+    for features in ["", "log"] {
+        ebpf::cargo(shell, "clippy")?.args(["--features", features]).args(strict).run()?;
+    }
     for (patterns, linter) in LINTERS {
         let list = cmd!(shell, "git ls-files --cached --others --exclude-standard {patterns...}");
         let mut files: Vec<_> = list.read()?.lines().map(String::from).collect();

@@ -29,11 +29,17 @@ const PACKAGES: &[&str] = &[
     "xz-utils",
 ];
 
+/// Oracles that not every release of Debian or Ubuntu has. Their tests are skipped without them.
+const ORACLES: &[&str] = &["bolt-22", "clang-22", "libpfm4-dev", "linux-source-6.12", "llvm-22"];
+
 /// Debian's Go is an old one. These follow changes in the runtime's tables and stack switches.
 const GO_VERSIONS: &[&str] = &["1.22", "1.26"];
 
 pub fn run(shell: &Shell) -> Result<()> {
     tools::install_packages(shell, PACKAGES)?;
+    if let Err(error) = tools::install_packages(shell, ORACLES) {
+        eprintln!("Some tests of `rperf pgo` and of vendors' events will be skipped: {error}");
+    }
     lint::run(shell)?;
     test_workspace(shell)?;
     vm::run(shell, &vm::Options::default())?;

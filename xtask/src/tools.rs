@@ -114,6 +114,11 @@ pub fn bpf_linker(shell: &Shell) -> Result<PathBuf> {
     Ok(built)
 }
 
+pub fn llvm_strip(shell: &Shell) -> Result<String> {
+    let program = format!("llvm-strip-{LLVM_VERSION}");
+    install_program(shell, &program, &format!("llvm-{LLVM_VERSION}")).map(|()| program)
+}
+
 /// The source of the standard library: from rustup if it can, else from conda-forge.
 pub fn rust_source(shell: &Shell) -> Result<PathBuf> {
     const LIBRARY: &str = "lib/rustlib/src/rust/library";

@@ -1,7 +1,7 @@
 //! A branch stack in the log: one record of exact counters for its thread, and one for each pair.
 
 use super::{ContextRef, Kind, Log, MAX_RECORD_WORDS, ONE_SAMPLE};
-use crate::branch::{COUNTERS, Entry, MAX_ENTRIES, classify};
+use crate::branch::{COUNTERS, Entry, MAX_ENTRIES, classify, with_range};
 use crate::verifier::{bpf_loop, opaque};
 
 const PAIR_WORDS: usize = 4;
@@ -32,15 +32,18 @@ impl Log<'_> {
             // A copy, which the optimiser keeps in registers.
             let mut log = Log { head: &mut *self.head, words: &mut *self.words };
             let first = opaque(turn) % (MAX_ENTRIES / ENTRIES_A_TURN) * ENTRIES_A_TURN;
+            let mut next_from =
+                if first == 0 { 0 } else { entries[opaque(first - 1) % MAX_ENTRIES][0] };
             for step in 0..ENTRIES_A_TURN {
                 if opaque(first + step) >= count {
                     break;
                 }
-                let entry @ [from, to, flags] = entries[first + step];
+                let entry = entries[first + step];
                 log.count_branch(at, entry);
                 if has_room {
-                    log.fold(Kind::Branch, context, &[from, to, flags & flag_mask], &[]);
+                    log.fold(Kind::Branch, context, &with_range(entry, next_from, flag_mask), &[]);
                 }
+                next_from = entry[0];
             }
             true
         });

@@ -40,6 +40,8 @@ pub enum Kind {
     BranchCounts,
     /// Values: the period and the latency. Key: a [`Load`](crate::load::Load).
     Load,
+    /// Belongs to the stack that follows it. Key: a whole branch stack, or one `Load`.
+    Attachment,
 }
 
 impl Kind {
@@ -49,13 +51,14 @@ impl Kind {
             Self::Context => INFO_WORDS,
             Self::Address => 1,
             Self::Stack | Self::Load => 2,
-            Self::Branch => 0,
+            Self::Branch | Self::Attachment => 0,
             Self::BranchCounts => crate::branch::COUNTERS / 2,
         }
     }
 
     fn from_bits(bits: u64) -> Option<Self> {
-        [Self::Context, Self::Address, Self::Stack, Self::Branch, Self::BranchCounts, Self::Load]
+        use Kind::*;
+        [Context, Address, Stack, Branch, BranchCounts, Load, Attachment]
             .get(bits as usize)
             .copied()
     }

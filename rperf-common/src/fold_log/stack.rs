@@ -10,6 +10,7 @@ use crate::verifier::{bpf_loop, opaque};
 
 /// The most addresses in a stack, counting the mark of a cut one.
 pub const MAX_FRAMES: usize = 1024;
+const ATTACHMENT_WORDS: usize = 3 * crate::branch::MAX_ENTRIES;
 const HEADER_WORDS: usize = 4;
 pub(super) const REGISTER_WORDS: usize = size_of::<Registers>() / 8;
 /// The most of a stack that one call can add to a trailer.
@@ -30,6 +31,21 @@ impl Log<'_> {
     #[inline(always)]
     fn last_stack_start(&self) -> Option<usize> {
         Some(opaque(self.words.len().checked_sub(STACK_RECORD_WORDS)?))
+    }
+
+    /// Adds a [`Kind::Attachment`]. `fill` writes its words, and gives their number.
+    #[inline(always)]
+    pub fn attach(
+        &mut self,
+        context: ContextRef,
+        fill: impl FnOnce(&mut [u64; ATTACHMENT_WORDS]) -> usize,
+    ) -> Option<()> {
+        let record = self.window::<{ 1 + ATTACHMENT_WORDS }>(self.head.used_words as usize)?;
+        let [tag, words @ ..] = record;
+        let length = fill(words).min(ATTACHMENT_WORDS);
+        *tag = ONE_SAMPLE | u64::from(shape(Kind::Attachment, context, length));
+        self.head.used_words += 1 + length as u32;
+        Some(())
     }
 
     /// The place of the next record. `None` means a full log.

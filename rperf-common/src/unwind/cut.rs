@@ -14,10 +14,12 @@ pub enum Cut {
     ReplacedCode,
     /// Frame pointers can skip callers, and their chain can end anywhere.
     FramePointers,
+    /// Of a branch: the later branches do not tell which calls were made and left since.
+    UnknownCalls,
 }
 
 impl Cut {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Unexplained,
         Self::TooDeep,
         Self::NoUnwindData,
@@ -26,6 +28,7 @@ impl Cut {
         Self::UnknownCode,
         Self::ReplacedCode,
         Self::FramePointers,
+        Self::UnknownCalls,
     ];
 
     #[inline(always)]
@@ -58,6 +61,7 @@ impl Cut {
             Self::UnknownCode => ("unknown_code", "caller in no known mapping"),
             Self::ReplacedCode => ("replaced_code", "code replaced meanwhile"),
             Self::FramePointers => ("frame_pointers", "frame pointers prove no root"),
+            Self::UnknownCalls => ("unknown_calls", "calls since the branch not known"),
         }
     }
 }

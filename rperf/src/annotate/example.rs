@@ -118,7 +118,13 @@ pub fn flat() -> Profile {
     {
         let (source, is_mispredicted) =
             (location(&mut profile, ("sum", from)), Some(is_mispredicted));
-        let branch = Branch { source, branch_type: BranchType::COND, is_mispredicted, cycles: 0 };
+        let branch = Branch {
+            source,
+            branch_type: BranchType::COND,
+            is_mispredicted,
+            cycles: 0,
+            range: None,
+        };
         let extra = profile.extras.intern(Extra::Branch(branch));
         let sample = Sample { extra, ..sample(&mut profile, 0, &[to]) };
         profile.add_to(Unit::Branches, sample, Count { samples, period: samples });

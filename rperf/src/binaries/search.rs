@@ -151,7 +151,9 @@ impl Store {
     /// Holds the DWARF of those of a profile's files that are known to be the same build.
     pub fn open_dwarf(&self, profile: &Profile) {
         let files = profile.dsos.iter().filter(|(_, dso)| !dso.is_kernel);
-        for (dso, _) in files.filter(|_| !profile.layout.lacks_instructions) {
+        for (dso, _) in
+            files.filter(|_| !profile.layout.lacks_instructions || profile.layout.has_ranges)
+        {
             let found = self.find_dso(profile, dso).ok().filter(|found| !found.is_unproven);
             if let Some(dwarf) = found.as_ref().and_then(|found| found.symbols.dwarf()) {
                 self.held.hold_dwarf(profile, dso, dwarf);

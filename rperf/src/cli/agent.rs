@@ -13,6 +13,7 @@ use super::signals::Interrupts;
 use super::target_args::TargetArgs;
 use crate::agent::{self, Address, Limits, Settings};
 use crate::profile::{Detail, Precision};
+use crate::sources::Payload;
 use crate::usage;
 
 /// A prime, so that sampling does not fall into step with periodic work.
@@ -24,7 +25,7 @@ const MAX_TOKEN_BYTES: u64 = 4096;
 #[command(
     mut_arg("events", |flag| flag.help("Events to sample, as `rperf list` shows them [default: cpu-clock]")),
     mut_arg("frequency", |flag| flag.help("Samples a second on each CPU [default: 19]")),
-    mut_arg("stacks", |flag| flag.hide(true))
+    mut_arg("stacks", |flag| flag.help("Count call stacks with -b and --mem-mode too"))
 )]
 pub struct Args {
     /// Keep a profile of each interval in this folder
@@ -48,6 +49,9 @@ pub struct Args {
     /// Ask clients for the bearer token in this file. Needed for profiles over TCP, and for anything beyond loopback
     #[arg(long, value_name = "FILE", requires = "listen")]
     token_file: Option<PathBuf>,
+    /// Keep each sample's instruction, for `rperf pgo` and `annotate`. Files grow several times larger
+    #[arg(long)]
+    instructions: bool,
     /// Also log each file that is written
     #[arg(short, long)]
     verbose: bool,
@@ -61,21 +65,23 @@ pub async fn run(args: Args) -> Result<u8> {
     args.check()?;
     let token = args.token_file.as_deref().map(read_token).transpose()?;
     // Without instructions and CPUs, a day of files is small and adds up quickly.
-    let detail = Detail {
-        precision: Precision::Function,
+    let mut detail = Detail {
+        precision: if args.instructions { Precision::Instruction } else { Precision::Function },
         cpus: false,
         inlined: false,
         ..Detail::EVERYTHING
     };
+    (detail.extras.cycles, detail.extras.callers) = (false, args.sampling.has_stacks());
     let mut plan = args.sampling.plan(|machine| args.target.target(machine), detail)?;
-    if plan.events.is_empty() {
+    let is_plain = plan.payload == Payload::Nothing;
+    if plan.events.is_empty() && is_plain {
         // Stores and timelines think in CPU time, and a clock keeps its period at any load.
         plan.events = plan.machine.events(&["cpu-clock".to_owned()])?;
     }
     // Only clocks take this flag. Other events' idle samples are dropped later.
     plan.events.iter_mut().for_each(|event| event.modifiers.exclude_idle |= event.is_clock);
     plan.default_hertz = Some(DEFAULT_HERTZ);
-    plan.unwinding.get_or_insert(Method::Rules);
+    plan.unwinding = plan.unwinding.or(is_plain.then_some(Method::Rules));
     let cpus = plan.machine.online.iter().count() as f64;
     let settings = Settings {
         folder: args.dir,

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::loader::{self, Input};
+use super::loader::{self, Input, Visit};
 use super::record::DEFAULT_FILE;
 use super::symbol_args::SymbolArgs;
 use crate::history::{self, Activity, Moment, Span, Window};
@@ -80,6 +80,22 @@ impl InputArgs {
         detail: Detail,
         window: Window,
     ) -> Result<(Profile, Vec<Activity>)> {
+        let (mut profile, activities) = self.add_up(paths, (detail, None), window)?;
+        self.symbols.complete_sum(&mut profile, detail)?;
+        Ok((profile, activities))
+    }
+
+    /// Shows `visit` each profile in turn, from any thread, and keeps none.
+    pub fn visit(&self, paths: &[PathBuf], detail: Detail, visit: Visit) -> Result<()> {
+        self.add_up(paths, (detail, Some(visit)), self.window()?).map(drop)
+    }
+
+    fn add_up(
+        &self,
+        paths: &[PathBuf],
+        (detail, visit): (Detail, Option<Visit>),
+        window: Window,
+    ) -> Result<(Profile, Vec<Activity>)> {
         self.symbols.check()?;
         let mut files = Vec::new();
         for path in paths {
@@ -98,8 +114,8 @@ impl InputArgs {
         files
             .iter_mut()
             .for_each(|file| file.bytes = file.path.metadata().map_or(0, |it| it.len()));
-        let sum = loader::add_up(self, &files, detail, window)?;
-        let mut profile = sum.profile.with_context(|| {
+        let sum = loader::add_up(self, &files, (detail, visit), window)?;
+        let profile = sum.profile.with_context(|| {
             if window == Window::default() {
                 return format!("no profile in {} can be read", describe(paths));
             }
@@ -110,7 +126,6 @@ impl InputArgs {
             });
             format!("{} has no profile between {since} and {until}; {remedy}", describe(paths))
         })?;
-        self.symbols.complete_sum(&mut profile, detail)?;
         Ok((profile, sum.activities))
     }
 }

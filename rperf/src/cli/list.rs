@@ -6,6 +6,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::machine::{EventKind, Listed, Machine};
+use crate::view::names::printable;
 
 const SYNTAX: &str = "\
 Other ways to name an event:
@@ -15,9 +16,16 @@ Other ways to name an event:
                        p to ppp precise, P most precise, D pinned
   {EVENT,EVENT}        a group, counted together";
 
+const VENDOR_HELP: &str = "\
+The vendors' own names, such as mem_load_retired.l3_miss, come from the source of Linux. Install them with:
+  sudo mkdir -p /usr/local/share/rperf && sudo tar -xf linux-*.tar.xz \\
+    -C /usr/local/share/rperf --strip-components=3 --wildcards '*/perf/pmu-events/arch'
+RPERF_PMU_EVENTS names another pmu-events folder.";
+
 #[derive(clap::Args)]
+#[command(after_help = VENDOR_HELP)]
 pub struct Args {
-    /// Show only events with one of these in their name, kind (hw, sw, cache, pmu) or PMU
+    /// Show only events with one of these in their name, kind (hw, sw, cache, pmu, vendor) or PMU
     #[arg(value_name = "FILTER")]
     filters: Vec<String>,
     /// Print one JSON document
@@ -26,7 +34,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, machine: &Machine, out: &mut impl Write) -> Result<()> {
-    let mut events = machine.catalog();
+    let mut events = machine.catalog()?;
     if !args.filters.is_empty() {
         events.retain(|event| args.filters.iter().any(|filter| matches(event, filter)));
     }
@@ -41,6 +49,9 @@ pub fn run(args: Args, machine: &Machine, out: &mut impl Write) -> Result<()> {
         write_core_types(machine, out)?;
         write_events(&events, machine, out)?;
         writeln!(out, "{SYNTAX}")?;
+        if machine.has_core_pmu() && !machine.has_vendor_tree() {
+            writeln!(out, "\n{VENDOR_HELP}")?;
+        }
     } else if events.is_empty() {
         writeln!(out, "No event here matches {:?}.", args.filters.join(" "))?;
     } else {
@@ -56,6 +67,7 @@ fn describe(kind: EventKind) -> (&'static str, &'static [&'static str]) {
         EventKind::Software => ("Software events", &["sw", "software"]),
         EventKind::Cache => ("Cache events", &["cache", "hwcache"]),
         EventKind::Core => ("Core PMU events", &["pmu", "core"]),
+        EventKind::Vendor => ("Vendor events", &["pmu", "vendor"]),
         EventKind::Uncore => ("Other PMUs' events", &["pmu", "uncore"]),
     }
 }
@@ -105,7 +117,14 @@ fn write_events(events: &[Listed], machine: &Machine, out: &mut impl Write) -> R
                 _ if is_hybrid => event.pmus.join(", "),
                 _ => String::new(),
             };
-            writeln!(out, "{}", format!("  {:width$}  {pmus}", names(event)).trim_end())?;
+            writeln!(
+                out,
+                "{}",
+                printable(format!("  {:width$}  {pmus}", names(event)).trim_end())
+            )?;
+            if !event.description.is_empty() {
+                writeln!(out, "      {}", printable(&event.description))?;
+            }
         }
         writeln!(out)?;
     }

@@ -61,8 +61,17 @@ impl Sum {
     }
 }
 
-pub fn add_up(args: &InputArgs, files: &[Input], detail: Detail, window: Window) -> Result<Sum> {
-    let loader = Loader::new(args, detail, files.iter().map(|file| file.bytes).sum());
+pub type Visit<'a> = &'a (dyn Fn(&Profile) + Sync);
+
+/// With `visit`, that is shown each profile, and the sum stays empty.
+pub fn add_up(
+    args: &InputArgs,
+    files: &[Input],
+    (detail, visit): (Detail, Option<Visit>),
+    window: Window,
+) -> Result<Sum> {
+    let loader =
+        Loader { visit, ..Loader::new(args, detail, files.iter().map(|file| file.bytes).sum()) };
     let cpus = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
     let mut shares = files.chunks(files.len().div_ceil(cpus).max(FILES_PER_THREAD));
     thread::scope(|scope| {
@@ -82,6 +91,7 @@ pub fn add_up(args: &InputArgs, files: &[Input], detail: Detail, window: Window)
 struct Loader<'a> {
     args: &'a InputArgs,
     detail: Detail,
+    visit: Option<Visit<'a>>,
     bar: ProgressBar,
     warned: Mutex<HashSet<String>>,
     done_bytes: AtomicU64,
@@ -98,7 +108,14 @@ impl<'a> Loader<'a> {
         let bar = ProgressBar::new(bytes)
             .with_style(style)
             .with_finish(indicatif::ProgressFinish::AndClear);
-        Self { args, detail, bar, warned: Mutex::default(), done_bytes: AtomicU64::new(0) }
+        Self {
+            args,
+            detail,
+            visit: None,
+            bar,
+            warned: Mutex::default(),
+            done_bytes: AtomicU64::new(0),
+        }
     }
 
     fn add_up(&self, files: &[Input], window: Window) -> Result<Sum> {
@@ -106,12 +123,18 @@ impl<'a> Loader<'a> {
         for input @ Input { path, .. } in files {
             let done = self.done_bytes.fetch_add(input.bytes, Ordering::Relaxed);
             match self.read(input, done).with_context(|| format!("cannot read {}", name(path))) {
-                Ok(profile) => {
+                Ok(mut profile) => {
                     let span = input.span.or(Span::of(&profile));
                     if window.overlaps(span) {
                         // A pipe cannot be read again for a part of the timeline.
                         let span = span.filter(|_| path.is_file());
                         sum.activities.extend(span.map(|span| Activity::of(&profile, span)));
+                        if let Some(visit) = self.visit {
+                            visit(&std::mem::replace(
+                                &mut profile,
+                                Profile::new(Default::default()),
+                            ));
+                        }
                         sum.add(profile)?;
                     }
                 }
@@ -199,7 +222,7 @@ impl<'a> Loader<'a> {
         let warn = |warning: &str| warn(&format!("{}: {warning}", name(path)));
         let mut profile = pprof::read(&start, self.detail, limits, &warn)?;
         // The files of the first release's agent do not say so themselves.
-        profile.layout.lacks_instructions |= span.is_some();
+        profile.layout.lacks_instructions |= span.is_some() && !profile.layout.has_instructions;
         self.args.symbols.complete_file(&mut profile, self.detail)?;
         Ok(profile)
     }

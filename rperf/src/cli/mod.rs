@@ -9,10 +9,10 @@ mod list;
 mod loader;
 mod output_args;
 mod parse;
+mod pgo;
 mod record;
 mod report;
 mod sampling_args;
-mod self_test;
 mod signals;
 mod stat;
 mod symbol_args;
@@ -58,6 +58,9 @@ enum Command {
     /// Compare two profiles: what takes more or less time than before
     #[command(args_override_self = true)]
     Diff(Box<diff::Args>),
+    /// Make a profile for BOLT, clang, rustc or GCC to build a faster program with
+    #[command(args_override_self = true)]
+    Pgo(Box<pgo::Args>),
     /// Count events in a command, a process, a cgroup or the machine
     #[command(args_override_self = true)]
     Stat(Box<stat::Args>),
@@ -67,7 +70,7 @@ enum Command {
     /// List this machine's events and core types
     List(list::Args),
     /// Check what works on this machine, and say how to fix what does not
-    Doctor,
+    Doctor(doctor::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -98,7 +101,8 @@ fn run(cli: Cli) -> Result<u8> {
         Command::List(args) => {
             list::run(args, &this_machine()?, &mut io::stdout().lock()).map(|()| 0)
         }
-        Command::Doctor => block_on(doctor::run()),
+        Command::Doctor(args) => block_on(doctor::run(args)),
+        Command::Pgo(args) => pgo::run(*args).map(|()| 0),
     }
 }
 

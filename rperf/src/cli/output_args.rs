@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::record::ProfileFile;
 use crate::output::file::Destination;
 use crate::output::{flame_graph, folded, json, text};
-use crate::profile::{Count, Detail, Overhead, Precision, Profile, Unit};
+use crate::profile::{Count, Detail, Overhead, Precision, Profile};
 use crate::view::flame::Flame;
 use crate::view::{Options, events, keys};
 
@@ -71,8 +71,7 @@ impl OutputArgs {
             detail.extras.data_addresses = options.detail().extras.data_addresses;
             return detail;
         }
-        let shows_graphs =
-            options.call_graph.is_some() && !self.json && options.unit == Unit::Samples;
+        let shows_graphs = options.call_graph.is_some() && !self.json;
         printed_detail(options, self.folded || self.flamegraph.is_some() || shows_graphs)
     }
 

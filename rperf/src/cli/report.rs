@@ -82,8 +82,9 @@ pub fn run(mut args: Args) -> Result<u8> {
     let unit = args.unit()?;
     let mut detail = args.output.detail(&args.options(unit.unwrap_or_default())?);
     if unit.is_none() {
-        detail.extras.branches = true;
-        detail.extras.cycles |= args.options(Unit::Branches)?.detail().extras.cycles;
+        let of_branches = args.output.detail(&args.options(Unit::Branches)?);
+        (detail.extras.branches, detail.extras.callers) = (true, of_branches.stacks);
+        detail.extras.branch_lines = of_branches.lines;
     }
     args.output.check()?;
     let paths = input_args::or_default([&args.inputs[..], &args.paths].concat())?;

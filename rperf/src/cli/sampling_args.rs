@@ -9,6 +9,7 @@ use crate::profile::{Detail, Source};
 use crate::sources::{BranchFilter, Payload, Plan};
 use crate::sys::explain;
 use crate::target::Target;
+use crate::usage;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Sampling")]
@@ -29,13 +30,13 @@ pub struct SamplingArgs {
     #[arg(long, value_name = "METHOD", value_parser = unwinding)]
     call_graph: Option<Method>,
     /// Count the branches that led to each sample, by type
-    #[arg(short, long, conflicts_with_all = ["stacks", "call_graph"])]
+    #[arg(short, long)]
     branch_any: bool,
     /// Like -b, for only some branches: any_call, any_ret, ind_call, ind_jmp, call, cond, u, k...
-    #[arg(short = 'j', long, value_name = "FILTER,...", conflicts_with_all = ["stacks", "call_graph"])]
+    #[arg(short = 'j', long, value_name = "FILTER,...")]
     branch_filter: Option<BranchFilter>,
     /// Sample memory loads, with their latency and where they were served
-    #[arg(long, conflicts_with_all = ["stacks", "call_graph", "branch_any", "branch_filter"])]
+    #[arg(long, conflicts_with_all = ["branch_any", "branch_filter"])]
     mem_mode: bool,
     /// Read samples from perf's rings, as rperf does by itself without privileges
     #[arg(long)]
@@ -103,6 +104,11 @@ impl SamplingArgs {
         detail: Detail,
     ) -> Result<Plan> {
         let machine = self.core_types.machine()?;
+        if self.has_stacks() && self.branch_filter.is_some_and(|filter| !filter.has_all_calls()) {
+            return Err(usage!(
+                "a branch's callers follow from the calls and returns since, which this -j leaves out; use -b with -g"
+            ));
+        }
         Ok(Plan {
             events: if self.events.is_empty() {
                 Vec::new()
@@ -117,6 +123,7 @@ impl SamplingArgs {
             target: target(&machine)?,
             machine,
             detail,
+            logs_bpf: false,
         })
     }
 }

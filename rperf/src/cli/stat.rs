@@ -32,6 +32,9 @@ pub struct Args {
     /// Add data cache events; twice for instruction caches and TLBs; three times for prefetches
     #[arg(short, long, action = ArgAction::Count)]
     detailed: u8,
+    /// What became of each core type's pipeline slots: retiring, bad speculation, front end, back end
+    #[arg(long, conflicts_with_all = ["null", "no_aggr"])]
+    topdown: bool,
     /// Count no events, and only measure time
     #[arg(short, long, conflicts_with_all = ["events", "detailed"])]
     null: bool,
@@ -238,12 +241,13 @@ impl Args {
             ));
         }
         let follows_tasks = matches!(target.scope, Scope::Command | Scope::Tasks { .. });
-        let events = match self.null {
-            true => Vec::new(),
-            false => {
-                stat::choose_events(machine, &self.events, self.detailed.into(), follows_tasks)?
-            }
-        };
+        let events =
+            match self.null || (self.topdown && self.events.is_empty() && self.detailed == 0) {
+                true => Vec::new(),
+                false => {
+                    stat::choose_events(machine, &self.events, self.detailed.into(), follows_tasks)?
+                }
+            };
         let split = match (self.no_aggr, self.core_types.are_named()) {
             (true, _) => Split::Cpus,
             (false, true) => Split::NamedCoreTypes,
@@ -254,6 +258,9 @@ impl Args {
         plan.cgroups = self.target.cgroup_names();
         (plan.inherit, plan.scale, plan.merge) =
             (!self.no_inherit, !self.no_scale, self.hybrid_merge);
+        if self.topdown {
+            plan.add_topdown(machine)?;
+        }
         Ok(plan)
     }
 

@@ -54,18 +54,18 @@ impl SymbolArgs {
 
     /// Adds to one file's profile what only its programs can tell.
     pub fn complete_file(&self, profile: &mut Profile, detail: Detail) -> Result<()> {
-        let store = self.store()?;
+        let (store, detail) = (self.store()?, detail.settled(profile.layout.has_branches));
         if detail.lines {
             store.open_dwarf(profile);
         }
-        if detail.lines && profile.layout.lacks_instructions {
+        if detail.lines && profile.layout.lacks_instructions && !profile.layout.has_ranges {
             profile.note("this profile keeps whole functions, so it has no source lines");
         }
         Resolver::new(detail, &store.held).finish(profile);
         // rperf's and perf's files say how, and on what kind of machine, they were sampled.
         let Layout { arch, events, .. } = &profile.layout;
         let is_foreign = arch.is_empty() && events.iter().all(|event| event.rate.is_none());
-        if is_foreign && detail.precision != Precision::File {
+        if is_foreign && detail.names && detail.precision != Precision::File {
             let named = store.name_by_path(profile);
             Resolver::new(detail, &store.held).finish_only(named, profile);
         }
@@ -74,6 +74,7 @@ impl SymbolArgs {
 
     /// The same for the sum of all files, for what is too costly to do for each.
     pub fn complete_sum(&self, profile: &mut Profile, detail: Detail) -> Result<()> {
+        let detail = detail.settled(profile.layout.has_branches);
         profile.fold_nameless_inlined();
         if detail.precision != Precision::File {
             let store = self.store()?;

@@ -117,6 +117,7 @@ impl ViewArgs {
             children: !self.no_children,
             loose_ties: false,
             only_first_rows: false,
+            mispredicted_first: self.sort.is_empty(),
             hide_inlined: self.no_inline,
             call_graph: Some(CallGraph::default()),
             relative: self.percentage == Percentage::Relative,

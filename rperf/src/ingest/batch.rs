@@ -4,6 +4,8 @@ use std::fs::File;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 use rperf_common::branch::{BranchType, Flags};
 use rperf_common::load::Load;
 use rperf_common::unwind::Cut;
@@ -49,14 +51,16 @@ pub struct Counted {
     pub count: Count,
 }
 
-/// Branches to `leaf`, or memory accesses by it.
-pub struct CountedExtra {
+/// Branches to `leaf`, or memory accesses by it. A branch's callers are those of its source.
+#[derive(PartialEq, Eq, Hash)]
+pub struct ExtraKey {
     pub labels: u32,
+    pub callers: Option<u32>,
     pub leaf: Frame,
     pub payload: Payload,
-    pub count: Count,
 }
 
+#[derive(PartialEq, Eq, Hash)]
 pub enum Payload {
     Branch { source: Frame, branch_type: BranchType, flags: Flags },
     Load { load: Load, data: Option<Box<DataName>> },
@@ -71,7 +75,8 @@ pub struct Batch {
     pub labels: Vec<Labels>,
     pub call_sites: Vec<CallSite>,
     pub samples: Vec<Counted>,
-    pub extras: Vec<CountedExtra>,
+    /// A few branches come again and again, so alike ones are added up before they are named.
+    pub extras: IndexMap<ExtraKey, Count, RandomState>,
     /// By event and core type.
     pub branch_stats: HashMap<(u16, u16), BranchStats>,
     /// The modules that no later batch refers to. Their ids will be used again.

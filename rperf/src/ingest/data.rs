@@ -3,6 +3,7 @@
 use super::{MappedFile, Mapping};
 use crate::profile::{ModuleInfo, Name, UNKNOWN};
 
+#[derive(PartialEq, Eq, Hash)]
 pub struct DataName {
     pub object: String,
     /// A variable and an offset in it, or else the address.

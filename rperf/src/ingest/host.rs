@@ -4,6 +4,8 @@ use std::fs::File;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use rperf_common::branch::BranchType;
+
 use super::{AddressSpace, MappedFile, Mapping, Module, Modules};
 use crate::perf::{Event, FileIdentity, TaskId};
 use crate::sources::Task;
@@ -45,6 +47,11 @@ pub trait Host {
 
     /// The file that is mapped at an address of data.
     fn data_file(&mut self, _task: TaskId, _address: u64) -> Option<Rc<MappedFile>> {
+        None
+    }
+
+    /// `None` if the kernel's code cannot be read.
+    fn kernel_branch_type(&mut self, _address: u64) -> Option<BranchType> {
         None
     }
 

@@ -1,7 +1,7 @@
 //! Tells the type of a branch from its instruction, where the processor did not.
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic};
-use object::{Endian, elf};
+use object::{Endian, Endianness, elf};
 use rperf_common::branch::BranchType as Type;
 
 use crate::symbols::Elf;
@@ -11,11 +11,16 @@ const LONGEST_INSTRUCTION: u64 = 15;
 pub fn branch_type(file: &Elf, offset: u64) -> Type {
     let length = file.contents.size().saturating_sub(offset).min(LONGEST_INSTRUCTION);
     let bytes = file.contents.read(offset, length).unwrap_or_default();
-    match (file.machine, bytes.first_chunk()) {
-        (elf::EM_X86_64, _) => x86(64, &bytes),
-        (elf::EM_386, _) => x86(32, &bytes),
+    branch_type_of(&bytes, file.machine, file.endian)
+}
+
+/// `machine` is ELF's number for the architecture.
+pub fn branch_type_of(bytes: &[u8], machine: u16, endian: Endianness) -> Type {
+    match (machine, bytes.first_chunk()) {
+        (elf::EM_X86_64, _) => x86(64, bytes),
+        (elf::EM_386, _) => x86(32, bytes),
         (elf::EM_AARCH64, Some(word)) => arm64(u32::from_le_bytes(*word)),
-        (elf::EM_PPC64, Some(word)) => ppc64(file.endian.read_u32(*word)),
+        (elf::EM_PPC64, Some(word)) => ppc64(endian.read_u32(*word)),
         _ => Type::UNKNOWN,
     }
 }

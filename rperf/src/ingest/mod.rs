@@ -3,6 +3,7 @@
 
 mod address_space;
 mod batch;
+mod branches;
 mod callchain;
 mod data;
 mod gaps;
@@ -20,23 +21,23 @@ mod tests;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use rperf_common::branch::{BranchType, COUNTERS, Entry, Flags};
+use rperf_common::branch::{BranchType, COUNTERS, Entry};
 use rperf_common::load::Load;
 
 pub use self::address_space::{AddressSpace, MappedFile, Mapping};
-pub use self::batch::{Batch, CallSite, Counted, CountedExtra, Frame, Labels, Payload};
+pub use self::batch::{Batch, CallSite, Counted, ExtraKey, Frame, Labels, Payload};
 use self::callchain::Callchains;
 use self::gaps::Gaps;
 pub use self::host::{Host, MappingOwner};
-pub use self::instruction::arm64 as arm64_branch_type;
+pub use self::instruction::{arm64 as arm64_branch_type, branch_type, branch_type_of};
 use self::locate::Thread;
 pub use self::modules::{Generated, Module, ModuleId, Modules, Names};
 use self::processes::Processes;
 use self::relatives::Relatives;
 use self::rule_feed::RuleFeed;
 use crate::perf::Event;
-use crate::profile::{BranchStats, Count, Detail};
-use crate::sources::{Address, Lost, Sample, Sink, Task};
+use crate::profile::{Count, Detail};
+use crate::sources::{Address, Attachment, Lost, Sample, Sink, Task};
 use crate::sys::regions::SharedRules;
 
 /// Threads take turns, so the labels of this many are at hand.
@@ -60,6 +61,8 @@ pub struct Ingest<H> {
     /// By thread and CPU: a cgroup's id, and an index into the batch's labels.
     recent_labels: Box<[(u64, u32); RECENT_LABELS]>,
     no_cgroup: Arc<str>,
+    /// By address.
+    kernel_branch_types: foldhash::HashMap<u64, BranchType>,
 }
 
 impl<H: Host> Ingest<H> {
@@ -78,6 +81,7 @@ impl<H: Host> Ingest<H> {
             generation: 0,
             recent_labels: Box::new([(0, 0); RECENT_LABELS]),
             no_cgroup: "".into(),
+            kernel_branch_types: Default::default(),
         }
     }
 
@@ -115,6 +119,8 @@ impl<H: Host> Ingest<H> {
             self.sweep_due = now + SWEEP_NANOSECONDS;
         }
         self.relatives.forget_unused();
+        // Modules and BPF programs come and go.
+        self.kernel_branch_types.clear();
     }
 
     #[inline]
@@ -148,18 +154,30 @@ impl<H: Host> Ingest<H> {
         recent.1
     }
 
-    fn branch_stats(&mut self, thread: &Thread) -> &mut BranchStats {
-        let labels = &self.batch.labels[thread.labels as usize];
-        self.batch.branch_stats.entry((labels.event, labels.core_type)).or_default()
-    }
-
-    /// A branch's addresses come without their modes. A 32-bit kernel lies in the upper half of
-    /// the first 4 GiB.
-    fn guess_mode(&mut self, thread: &mut Thread, address: u64) -> Address {
-        match address >> 31 == 1 && self.mapping(thread, address).is_none() {
-            true => Address::Kernel(address),
-            false => Address::by_half(address),
-        }
+    fn add_load(
+        &mut self,
+        thread: &mut Thread,
+        (ip, callers): (Address, Option<u32>),
+        load: Load,
+        count: Count,
+    ) {
+        // This opens the file, which most likely has the variable too.
+        let leaf = self.locate_or_unknown(thread, ip);
+        let data = self.detail.extras.data_addresses.then(|| {
+            let address = load.data_address;
+            // As in perf, the kernel's accesses are not looked up in the process.
+            if !H::IS_LIVE && !matches!(ip, Address::User(_)) {
+                return data::name(address, &[], None).into();
+            }
+            let space = Rc::clone(&self.view(thread).space);
+            let mapped = self.host.data_file(thread.id, address);
+            let mapped = mapped.or_else(|| Some(Rc::clone(&space.find(address)?.file)));
+            data::name(address, space.mappings(), mapped.as_deref()).into()
+        });
+        let payload =
+            Payload::Load { load: Load { code_address: 0, data_address: 0, ..load }, data };
+        let key = ExtraKey { labels: thread.labels, callers, leaf, payload };
+        *self.batch.extras.entry(key).or_default() += count;
     }
 }
 
@@ -249,24 +267,23 @@ impl<H: Host> Sink for Ingest<H> {
             }
         }
         self.batch.samples.push(Counted { labels, callers, leaf, count });
+        let callers = callers.filter(|_| self.detail.extras.callers);
+        match sample.attachment {
+            Attachment::Nothing => {}
+            Attachment::Branches { entries, has_all_calls } => {
+                self.add_branch_stack(thread, (&sample, callers), entries, has_all_calls)
+            }
+            Attachment::Load(load) => {
+                let count = Count { samples: 1, period: load.cost() };
+                let load = load.reduced(self.detail.extras.weights, true);
+                self.add_load(thread, (sample.ip, callers), load, count);
+            }
+        }
     }
 
-    fn branch(&mut self, thread: &mut Thread, [from, to, flags]: Entry, samples: u64) {
-        let [source, leaf] = [from, to].map(|address| {
-            let address = self.guess_mode(thread, address);
-            self.locate_or_unknown(thread, address)
-        });
-        let mut branch_type = Flags(flags).branch_type();
-        if branch_type == BranchType::UNKNOWN
-            && from >> 63 == 0
-            && let Some((mapping, module)) = self.mapping(thread, from)
-        {
-            branch_type = module.branch_type_at(mapping.offset_of(from));
-            self.branch_stats(thread).retype(branch_type, from, to, samples);
-        }
-        let payload = Payload::Branch { source, branch_type, flags: Flags(flags) };
-        let count = Count { samples, period: samples };
-        self.batch.extras.push(CountedExtra { labels: thread.labels, leaf, payload, count });
+    fn branch(&mut self, thread: &mut Thread, entry: Entry, samples: u64) {
+        let branch = self.locate_branch(thread, entry, samples);
+        self.add_branch(thread, branch, None, samples);
     }
 
     fn branch_counts(&mut self, thread: &mut Thread, counts: &[u32; COUNTERS]) {
@@ -274,20 +291,6 @@ impl<H: Host> Sink for Ingest<H> {
     }
 
     fn load(&mut self, thread: &mut Thread, ip: Address, load: Load, count: Count) {
-        // This opens the file, which most likely has the variable too.
-        let leaf = self.locate_or_unknown(thread, ip);
-        let data = self.detail.extras.data_addresses.then(|| {
-            let address = load.data_address;
-            // As in perf, the kernel's accesses are not looked up in the process.
-            if !H::IS_LIVE && !matches!(ip, Address::User(_)) {
-                return data::name(address, &[], None).into();
-            }
-            let space = Rc::clone(&self.view(thread).space);
-            let mapped = self.host.data_file(thread.id, address);
-            let mapped = mapped.or_else(|| Some(Rc::clone(&space.find(address)?.file)));
-            data::name(address, space.mappings(), mapped.as_deref()).into()
-        });
-        let payload = Payload::Load { load, data };
-        self.batch.extras.push(CountedExtra { labels: thread.labels, leaf, payload, count });
+        self.add_load(thread, (ip, None), load, count);
     }
 }

@@ -16,6 +16,9 @@ pub struct Listed {
     pub kind: EventKind,
     /// The PMUs that have it. Empty for a software event.
     pub pmus: Vec<String>,
+    /// Only the vendors' events have one.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub description: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -26,16 +29,24 @@ pub enum EventKind {
     Cache,
     /// Named by a core PMU.
     Core,
+    /// Named by the table of a core's vendor.
+    Vendor,
     /// Named by a PMU outside the cores.
     Uncore,
 }
 
 impl Machine {
     /// The events, sorted by kind.
-    pub fn catalog(&self) -> Vec<Listed> {
+    pub fn catalog(&self) -> anyhow::Result<Vec<Listed>> {
         let mut catalog: Vec<_> = generic::ALL.iter().filter_map(|e| self.list(e)).collect();
         let others = self.other_pmus();
         let mut named: IndexMap<String, Listed> = IndexMap::new();
+        let mut add = |name: String, kind, pmu: &Pmu, description: &str| {
+            let description = description.to_owned();
+            let new =
+                Listed { name: name.clone(), aliases: vec![], kind, pmus: vec![], description };
+            named.entry(name).or_insert(new).pmus.push(pmu.name.clone());
+        };
         for (pmus, kind) in [(&self.core_pmus, EventKind::Core), (&others, EventKind::Uncore)] {
             for (pmu, alias) in pmus.iter().flat_map(|p| p.aliases().iter().map(move |a| (p, a))) {
                 let name = match kind {
@@ -43,14 +54,18 @@ impl Machine {
                     EventKind::Core => alias.clone(),
                     _ => format!("{}/{alias}/", Pmu::family(&pmu.name)),
                 };
-                let new = Listed { name: name.clone(), aliases: vec![], kind, pmus: vec![] };
-                named.entry(name).or_insert(new).pmus.push(pmu.name.clone());
+                add(name, kind, pmu, "");
+            }
+        }
+        for pmu in &self.core_pmus {
+            for event in pmu.vendor_events()?.iter().filter(|it| pmu.alias(&it.name).is_none()) {
+                add(event.name.clone(), EventKind::Vendor, pmu, &event.description);
             }
         }
         named.sort_keys();
         catalog.extend(named.into_values());
         catalog.sort_by_key(|listed| listed.kind);
-        catalog
+        Ok(catalog)
     }
 
     fn list(&self, event: &Generic) -> Option<Listed> {
@@ -72,6 +87,7 @@ impl Machine {
             aliases,
             kind,
             pmus,
+            description: String::new(),
         })
     }
 }

@@ -17,6 +17,8 @@ pub enum Base<'a> {
     Generic(&'static Generic),
     /// A name in a PMU's `events` folder.
     Alias(&'a str),
+    /// A name in the vendor's table.
+    Vendor(&'a str),
     Raw(u64),
 }
 
@@ -24,6 +26,7 @@ pub enum Base<'a> {
 pub struct Encoded {
     pub encodings: Vec<Encoding>,
     pub scale: Option<(f64, String)>,
+    pub needs_precise: bool,
 }
 
 impl<'a> Base<'a> {
@@ -34,6 +37,11 @@ impl<'a> Base<'a> {
         }
         Self::find_alias(typed, pmus)
             .or_else(|| Some((Self::Raw(raw_code(typed)?), typed.to_ascii_lowercase())))
+    }
+
+    pub fn find_vendor(typed: &str, core_pmus: &'a [Pmu]) -> Result<Option<(Self, String)>> {
+        let found = core_pmus.iter().find_map(|pmu| pmu.vendor_event(typed).transpose());
+        Ok(found.transpose()?.map(|event| (Self::Vendor(&event.name), event.name.clone())))
     }
 
     pub fn find_alias(typed: &str, pmus: &'a [Pmu]) -> Option<(Self, String)> {
@@ -51,7 +59,7 @@ pub fn own_name<'a>(pmu: &'a Pmu, event: &Generic) -> Option<&'a str> {
 impl Machine {
     /// Encodes an event for each of these PMUs that has it.
     pub(super) fn encode(&self, base: Base, pmus: &[Pmu], terms: &[Term]) -> Result<Encoded> {
-        let mut encoded = Encoded { encodings: Vec::new(), scale: None };
+        let mut encoded = Encoded { encodings: Vec::new(), scale: None, needs_precise: false };
         let plain = match base {
             Base::Generic(event) if event.kind == generic::SOFTWARE => {
                 Some(("software", event.kind, event.config))
@@ -79,6 +87,11 @@ impl Machine {
             let mut alias = None;
             match base {
                 Base::Raw(code) => config[0] = code,
+                Base::Vendor(name) => {
+                    let Some(event) = pmu.vendor_event(name)? else { continue };
+                    event.terms.iter().try_for_each(|term| pmu.apply(term, &mut config))?;
+                    encoded.needs_precise |= event.needs_precise;
+                }
                 Base::Alias(name) if pmu.alias(name).is_none() => continue,
                 Base::Alias(name) => alias = pmu.alias(name),
                 Base::Generic(event) if !self.has_several_pmus() && !pmu.is_intel_hybrid() => {

@@ -46,6 +46,57 @@ impl Sysfs {
             .files("cpu_core/events", &big)
     }
 
+    /// With the events for loads and for the top-down method too.
+    pub fn whole_alder_lake() -> Self {
+        let names =
+            ["topdown-retiring", "topdown-bad-spec", "topdown-fe-bound", "topdown-be-bound"];
+        let events = names.into_iter().zip([0xc2, 0x73, 0x71, 0x74]).zip(0x80..);
+        let lake = Self::alder_lake()
+            .files("cpu_core/events", &[("mem-loads-aux", "event=0x03,umask=0x82")]);
+        events.fold(lake, |lake, ((name, code), umask)| {
+            lake.files("cpu_core/events", &[(name, &format!("event=0,umask={umask}"))])
+                .files("cpu_atom/events", &[(name, &format!("event={code}"))])
+        })
+    }
+
+    pub fn zen(family: u32, model: u32) -> Self {
+        let id = format!("vendor_id\t: AuthenticAMD\ncpu family\t: {family}\nmodel\t\t: {model}");
+        Self::server().pmu("ibs_op", 11).write("proc/cpuinfo", &id)
+    }
+
+    pub fn neoverse(midr: u64, slots: u32) -> Self {
+        let events = [
+            ("op_retired", "event=0x003a"),
+            ("op_spec", "event=0x003b"),
+            ("stall_slot_backend", "event=0x003d"),
+            ("stall_slot_frontend", "event=0x003e"),
+        ];
+        Self::with_cpus("0-3")
+            .arm_pmu("armv8_pmuv3_0", 8, "0-3")
+            .files("armv8_pmuv3_0/events", &events)
+            .files("armv8_pmuv3_0/caps", &[("slots", &format!("{slots:#010x}"))])
+            .cpu_file("cpu0/regs/identification/midr_el1", &format!("{midr:#018x}"))
+    }
+
+    pub fn apple() -> Self {
+        let pmu = |sysfs: Self, name: &str, kind, cpus| {
+            let files = [("cpus", cpus), ("format/event", "config:0-7")];
+            let events = [("cycles", "event=0x02"), ("instructions", "event=0x8c")];
+            sysfs.pmu(name, kind).files(name, &files).files(&format!("{name}/events"), &events)
+        };
+        pmu(
+            pmu(Self::with_cpus("0-7"), "apple_icestorm_pmu", 8, "0-3"),
+            "apple_firestorm_pmu",
+            9,
+            "4-7",
+        )
+    }
+
+    pub fn power10() -> Self {
+        let files = [("format/event", "config:0-59"), ("events/mem-loads", "event=0x35340401e0")];
+        Self::with_cpus("0-7").pmu("cpu", 4).files("cpu", &files)
+    }
+
     pub fn arrow_lake() -> Self {
         Self::with_cpus("0-15")
             .x86_pmu("cpu_core", 4, "0-5")
@@ -125,7 +176,7 @@ impl Sysfs {
         self.files(name, &[("type", &kind.to_string())])
     }
 
-    fn write(self, path: &str, text: &str) -> Self {
+    pub fn write(self, path: &str, text: &str) -> Self {
         let file = self.0.path().join(path);
         fs::create_dir_all(file.parent().unwrap()).unwrap();
         fs::write(file, format!("{text}\n")).unwrap();

@@ -4,6 +4,7 @@
 
 mod catalog;
 mod core_type;
+mod cpu_id;
 mod cpu_set;
 mod encode;
 mod event;
@@ -18,6 +19,8 @@ mod syntax;
 mod sysfs;
 #[cfg(test)]
 mod tests;
+pub mod topdown;
+mod vendor;
 
 use std::path::{Path, PathBuf};
 
@@ -27,6 +30,7 @@ pub use self::catalog::{EventKind, Listed};
 pub use self::core_type::{CoreType, overlay as overlay_core_types};
 pub use self::cpu_set::CpuSet;
 pub use self::event::{Encoding, Event, Modifiers, Rate};
+pub use self::loads::IBS_OP;
 pub use self::names::{
     adds_up_across_core_types, bare_event_name, counted_by, generic_event_name, numbered_event_name,
 };
@@ -96,6 +100,24 @@ impl Machine {
         self.core_pmus.iter().map(|pmu| pmu.name.as_str()).collect()
     }
 
+    /// The design of each core type, as perf spells it.
+    pub fn cpu_ids(&self) -> Vec<Option<String>> {
+        let first = |it: &CoreType| it.cpus.intersection(&self.online).iter().next();
+        let id = |it| Some(cpu_id::CpuId::read(&self.root, first(it)?)?.to_string());
+        self.core_types.iter().map(id).collect()
+    }
+
+    /// The online CPUs of all the packages that these are in.
+    pub fn packages_of(&self, cpus: &CpuSet) -> CpuSet {
+        let mut all = cpus.clone();
+        for cpu in cpus.iter() {
+            let list =
+                self.root.join(sysfs::CPUS).join(format!("cpu{cpu}/topology/package_cpus_list"));
+            all = all.union(&sysfs::cpu_list(&list).unwrap_or_default());
+        }
+        all.intersection(&self.online)
+    }
+
     /// Those of the user's CPUs that are online.
     pub fn check_cpus(&self, cpus: &CpuSet) -> Result<CpuSet> {
         self.check_exist(cpus)?;
@@ -128,7 +150,7 @@ impl Machine {
         self.core_pmus.iter().any(|pmu| pmu.name == name)
     }
 
-    fn pmu_names(&self) -> Vec<String> {
+    pub fn pmu_names(&self) -> Vec<String> {
         sysfs::names(&self.root.join(sysfs::PMUS))
     }
 

@@ -5,7 +5,9 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 
+use super::cpu_id::CpuId;
 use super::syntax::{Term, parse_terms};
+use super::vendor::{self, VendorEvent};
 use super::{CpuSet, suggestion, sysfs};
 use crate::usage;
 
@@ -20,7 +22,9 @@ pub struct Pmu {
     /// `None` if it counts on every CPU.
     pub cpus: Option<CpuSet>,
     folder: PathBuf,
+    root: PathBuf,
     aliases: OnceLock<Vec<String>>,
+    vendor_events: OnceLock<Vec<VendorEvent>>,
 }
 
 impl Pmu {
@@ -31,7 +35,9 @@ impl Pmu {
             kind: sysfs::value(&folder.join("type"))?,
             cpus: ["cpus", "cpumask"].iter().find_map(|file| sysfs::cpu_list(&folder.join(file))),
             folder,
+            root: root.to_owned(),
             aliases: OnceLock::new(),
+            vendor_events: OnceLock::new(),
         })
     }
 
@@ -90,6 +96,37 @@ impl Pmu {
             (None, None) => None,
             (scale, unit) => Some((scale.unwrap_or(1.0), unit.unwrap_or_default())),
         }
+    }
+
+    fn first_cpu(&self) -> u32 {
+        let online =
+            sysfs::cpu_list(&self.root.join(sysfs::CPUS).join("online")).unwrap_or_default();
+        let mut own =
+            online.iter().filter(|&cpu| self.cpus.as_ref().is_none_or(|it| it.contains(cpu)));
+        own.next().unwrap_or(0)
+    }
+
+    pub fn cpu_id(&self) -> Option<CpuId> {
+        CpuId::read(&self.root, self.first_cpu())
+    }
+
+    /// A number in its `caps` folder.
+    pub fn capability(&self, name: &str) -> Option<u64> {
+        let value = Some(sysfs::value(&self.folder.join("caps").join(name))?);
+        Term { key: name.to_owned(), value }.number().ok()
+    }
+
+    /// For a core PMU. They are read when they are first asked for.
+    pub fn vendor_events(&self) -> Result<&[VendorEvent]> {
+        if let Some(events) = self.vendor_events.get() {
+            return Ok(events);
+        }
+        let events = vendor::events(&self.root, &self.name, self.first_cpu())?;
+        Ok(self.vendor_events.get_or_init(|| events))
+    }
+
+    pub fn vendor_event(&self, typed: &str) -> Result<Option<&VendorEvent>> {
+        Ok(self.vendor_events()?.iter().find(|event| event.name.eq_ignore_ascii_case(typed)))
     }
 
     /// The names of its bit fields.

@@ -78,12 +78,14 @@ impl Machine {
         let is_software = first.kind == generic::SOFTWARE;
         let is_named_by_pmu =
             label.is_none() && self.has_several_pmus() && self.is_core_pmu(&first.pmu);
+        let mut modifiers: Modifiers = written.modifiers.parse()?;
+        modifiers.max_precise |= found.encoded.needs_precise && modifiers.precise == 0;
         Ok(Event {
             name: label.unwrap_or_else(|| spell(written, &found, is_named_by_pmu)),
             is_clock: is_software && first.config[0] <= 1,
             is_software,
             is_named_by_pmu,
-            modifiers: written.modifiers.parse()?,
+            modifiers,
             rate,
             group: None,
             scale: found.encoded.scale,
@@ -123,13 +125,19 @@ impl Machine {
             _ => true,
         };
         let flags = pmu.fields();
-        let named = fields.iter().enumerate().find_map(|(index, term)| {
-            if term.value.is_some() || flags.iter().any(|flag| term.is(flag)) {
-                return None;
-            }
+        let is_name = |(_, term): &(usize, &Term)| {
+            term.value.is_none() && !flags.iter().any(|flag| term.is(flag))
+        };
+        let names = || fields.iter().enumerate().filter(is_name);
+        let mut named = names().find_map(|(index, term)| {
             let base = Base::find(&term.key, pmus).filter(|(base, _)| suits_pmu(base));
             Some((index, base.or_else(|| Base::find_alias(&term.key, pmus))?))
         });
+        if let Some((index, term)) =
+            names().next().filter(|_| named.is_none() && self.is_core_pmu(&pmu.name))
+        {
+            named = Base::find_vendor(&term.key, pmus)?.map(|found| (index, found));
+        }
         let (base, name) = match named {
             Some((index, (base, name))) => {
                 fields.remove(index);
@@ -147,12 +155,19 @@ impl Machine {
         let mut pmus = &self.core_pmus;
         let mut named = Base::find(written.head, pmus);
         if named.is_none() {
+            named = Base::find_vendor(written.head, pmus)?;
+        }
+        if named.is_none() {
             others = self.other_pmus();
             pmus = &others;
             named = Base::find_alias(written.head, pmus);
         }
         let (base, name) = named.ok_or_else(|| self.unknown(written, pmus))?;
         Ok(Found { encoded: self.encode(base, pmus, fields)?, pmu: None, name: Some(name) })
+    }
+
+    pub fn has_vendor_tree(&self) -> bool {
+        super::vendor::tree(&self.root).is_some()
     }
 
     fn unknown(&self, written: &Written, others: &[Pmu]) -> Error {
@@ -165,7 +180,16 @@ impl Machine {
             return tracepoint(&format!("{head}:{modifiers}"));
         }
         let generic = generic::ALL.iter().flat_map(|event| &event.names);
-        let events = generic.chain(pmus().flat_map(Pmu::aliases)).map(String::as_str);
+        let vendors =
+            self.core_pmus.iter().flat_map(Pmu::vendor_events).flatten().map(|it| &it.name);
+        let events =
+            generic.chain(pmus().flat_map(Pmu::aliases)).chain(vendors).map(String::as_str);
+        if terms.is_none() && head.contains('.') && self.has_core_pmu() && !self.has_vendor_tree() {
+            return usage!(
+                "unknown event {head:?}; for a vendor's names, put perf's pmu-events tree in /{}, as `rperf list --help` shows",
+                super::vendor::FOLDER
+            );
+        }
         if terms.is_none() {
             return usage!("unknown event {head:?}; {}", suggestion(head, events));
         }

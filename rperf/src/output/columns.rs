@@ -15,6 +15,9 @@ pub enum Column {
     Net,
     Samples,
     Period,
+    /// Of a row's branches: how many were mispredicted, and which share of them.
+    Mispredicted,
+    MissRate,
     MeanLatency,
     TailLatency,
     /// The part of a merged row that is on one core type.
@@ -67,6 +70,8 @@ impl Sheet<'_> {
         let has_ipc = self.profile.layout.events.len() > 1
             && self.table.rows.iter().any(|row| row.parts.iter().any(|part| part.ipc().is_some()));
         let has_spread = self.has_latency_spread();
+        let is_ranked_by_misses =
+            self.options.mispredicted_first && !self.table.mispredicted.is_empty();
         let is_foreign = self.profile.layout.events[self.table.event].unit.is_some();
         let optional = [
             (self.options.has_children(self.profile), Column::Children),
@@ -75,6 +80,8 @@ impl Sheet<'_> {
             (!self.table.net.is_empty(), Column::Net),
             (self.options.show_samples || has_spread, Column::Samples),
             (self.options.show_period, Column::Period),
+            (is_ranked_by_misses, Column::Mispredicted),
+            (is_ranked_by_misses, Column::MissRate),
             (has_spread, Column::MeanLatency),
             (has_spread, Column::TailLatency),
         ];
@@ -112,6 +119,8 @@ impl Sheet<'_> {
             Column::Net => "Net".into(),
             Column::Samples => "Samples".into(),
             Column::Period => "Period".into(),
+            Column::Mispredicted => "Missed".into(),
+            Column::MissRate => "Rate".into(),
             Column::MeanLatency => "Mean".into(),
             Column::TailLatency => "p99".into(),
             Column::Split(index) => core_type(index).into(),
@@ -131,6 +140,7 @@ impl Sheet<'_> {
     /// For [`Column::Hierarchy`], without the indent.
     pub fn cell(&self, column: Column, row: &Row) -> String {
         let percent = |period| format!("{:.2}%", self.table.share(period));
+        let missed = || self.table.mispredicted.get(&row.codes).copied().unwrap_or(0);
         match column {
             Column::Children => percent(row.children.period),
             Column::Overhead => percent(row.own.period),
@@ -142,6 +152,10 @@ impl Sheet<'_> {
                 .map_or("-".into(), |&net| units::signed(net, self.measure())),
             Column::Samples => row.own.samples.to_string(),
             Column::Period => row.own.period.to_string(),
+            Column::Mispredicted => missed().to_string(),
+            Column::MissRate => {
+                format!("{:.1}%", 100.0 * missed() as f64 / row.own.samples.max(1) as f64)
+            }
             Column::MeanLatency => latency::mean(row.own).to_string(),
             Column::TailLatency => {
                 self.table.latencies.get(&row.codes).map_or(0, |it| it.tail()).to_string()

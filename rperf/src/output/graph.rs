@@ -55,6 +55,7 @@ impl<'a> Graphs<'a> {
         // A row that starts with its function does not repeat it.
         let function = |location| profile.function_at(location).name;
         let is_implied = options.keys[0] == &keys::SYMBOL
+            && options.unit != crate::profile::Unit::Branches
             && calls.first().is_some_and(|first| {
                 first.period == row.weight()
                     && function(first.location) == function(row.example.location)

@@ -123,6 +123,9 @@ impl Serialize for SheetRow<'_> {
         if let Some(net) = table.net.get(&row.codes) {
             map.serialize_entry("net", net)?;
         }
+        if table.branches.is_some() {
+            map.serialize_entry("mispredicted", table.mispredicted.get(&row.codes).unwrap_or(&0))?;
+        }
         if let Some(latencies) = table.latencies.get(&row.codes) {
             let latency = json!({"mean": view::latency::mean(row.own), "p99": latencies.tail()});
             map.serialize_entry("latency", &latency)?;

@@ -14,6 +14,7 @@ use crate::ingest::Ingest;
 use crate::machine::Rate;
 use crate::perf::TaskId;
 use crate::profile::{Overhead, Profile};
+use crate::sources::bpf::SamplerLog;
 use crate::sources::{LiveSource, Plan, Started};
 use crate::symbolize::{Resolver, Symbolizer};
 use crate::sys::poller::Poller;
@@ -29,6 +30,8 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Collector {
     pub watch: Watch,
+    /// What the BPF programs have seen, if the plan asks for that.
+    pub log: Option<Result<SamplerLog>>,
     orders: Sender<Order>,
     poller: Poller,
     updates: Receiver<Update>,
@@ -63,6 +66,8 @@ impl Collector {
             side_band,
             rules,
             kernel_names,
+            kernel_code,
+            log,
             hides_kernel,
             processes,
         } = LiveSource::start(plan, poller.clone())?;
@@ -86,7 +91,7 @@ impl Collector {
             // its rules are copied whole. The command inherits nothing from this thread.
             rustix::process::setpriority_process(None, -10).ok();
             drop(ingest_is_ready);
-            let host = LiveHost::new(side_band.clone(), kernel_names, hides_kernel);
+            let host = LiveHost::new(side_band.clone(), kernel_names, kernel_code, hides_kernel);
             let mut ingest = Ingest::new(host, detail, rules);
             for pid in processes {
                 let tid = procfs::running_thread(pid).unwrap_or(pid);
@@ -97,6 +102,7 @@ impl Collector {
         let symbolizer = Symbolizer::new(detail, true);
         let mut collector = Self {
             watch: Watch::default(),
+            log,
             orders,
             poller,
             updates,

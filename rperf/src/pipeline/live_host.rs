@@ -5,15 +5,18 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use object::elf;
+use rperf_common::branch::BranchType;
 
 use super::open_files::{self, OpenFiles};
 use super::proc_maps::{self, Line};
 use crate::ingest::{
     AddressSpace, Generated, Host, MappedFile, Mapping, MappingOwner, Module, Modules, Names,
+    branch_type_of,
 };
 use crate::perf::{FileIdentity, TaskId};
 use crate::profile::{KERNEL, ModuleInfo, UNKNOWN};
-use crate::sources::bpf::KernelNames;
+use crate::sources::bpf::{KernelCode, KernelNames};
 use crate::sources::{Accounts, Change, SharedSideBand, Task};
 use crate::symbolize::advice_for;
 use crate::symbols::{JitMap, Kallsyms, MapPlace, Root, Symbol, Symbols, running_build_id};
@@ -25,6 +28,7 @@ pub struct LiveHost {
     side_band: SharedSideBand,
     cgroups: CgroupPaths,
     kernel_names: Option<KernelNames>,
+    kernel_code: Option<KernelCode>,
     hides_kernel: bool,
     kernel: Option<Rc<Module>>,
     notes: Vec<String>,
@@ -58,10 +62,21 @@ impl LiveHost {
     pub fn new(
         side_band: SharedSideBand,
         kernel_names: Option<KernelNames>,
+        kernel_code: Option<KernelCode>,
         hides_kernel: bool,
     ) -> Self {
         let (files, cgroups, kernel, notes, data_maps) = Default::default();
-        Self { files, side_band, cgroups, kernel_names, hides_kernel, kernel, notes, data_maps }
+        Self {
+            files,
+            side_band,
+            cgroups,
+            kernel_names,
+            kernel_code,
+            hides_kernel,
+            kernel,
+            notes,
+            data_maps,
+        }
     }
 
     pub fn end_drain(&mut self, accounts: &mut Accounts) {
@@ -212,6 +227,15 @@ impl Host for LiveHost {
         });
         let mapped = all.get(all.partition_point(|mapping| mapping.end <= address))?;
         (mapped.start <= address).then(|| Rc::clone(&mapped.file))
+    }
+
+    fn kernel_branch_type(&mut self, address: u64) -> Option<BranchType> {
+        let machine = match std::env::consts::ARCH {
+            "x86_64" => elf::EM_X86_64,
+            "aarch64" => elf::EM_AARCH64,
+            _ => elf::EM_PPC64,
+        };
+        Some(branch_type_of(self.kernel_code.as_mut()?.read(address)?, machine, Default::default()))
     }
 
     fn open_jitdump(&mut self, mapping: &Mapping, owner: MappingOwner) -> Option<File> {

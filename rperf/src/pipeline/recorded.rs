@@ -67,6 +67,7 @@ impl Naming {
                     entries.store(naming.add(batch), Relaxed);
                 }
                 Work::End(summary) => {
+                    let detail = detail.settled(summary.layout.has_branches);
                     let mut resolver = Resolver::new(detail, &naming.symbolizer.held);
                     let mut profile = naming.finish(summary);
                     resolver.finish(&mut profile);

@@ -9,6 +9,7 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
+use rperf_common::branch::BranchType;
 
 use super::Request;
 use super::recorded_kernel::Kernel;
@@ -79,7 +80,7 @@ impl Host for RecordedHost<'_> {
         let (finder, file) = (&mut self.finder, &*mapping.file);
         let (build_id, detail) = (finder.build_id_of(file), finder.request.detail);
         // Stacks are unwound by the file's tables, and branches get their types from its code.
-        if finder.wants_names() || detail.stacks || detail.extras.branches {
+        if finder.wants_names() || (detail.names && (detail.stacks || detail.extras.branches)) {
             match finder.symbols(file, &build_id) {
                 Ok(symbols) => {
                     let info = ModuleInfo::file(&file.path, &symbols.elf().identity());
@@ -126,6 +127,10 @@ impl Host for RecordedHost<'_> {
         self.kernel.module_at(address, &mut self.finder, modules).map(|module| &**module)
     }
 
+    fn kernel_branch_type(&mut self, address: u64) -> Option<BranchType> {
+        self.kernel.branch_type_at(address, &self.finder)
+    }
+
     fn cgroup_path(&mut self, task: &Task) -> Option<Arc<str>> {
         self.cgroups.get(&task.cgroup).cloned()
     }
@@ -146,7 +151,11 @@ impl Host for RecordedHost<'_> {
 
 impl FileFinder<'_> {
     pub fn wants_names(&self) -> bool {
-        self.request.detail.precision != Precision::File
+        self.request.detail.names && self.request.detail.precision != Precision::File
+    }
+
+    pub fn may_open_files(&self) -> bool {
+        self.request.detail.names
     }
 
     /// From the mapping's own record, or else from the recording's table. Empty if neither has it.

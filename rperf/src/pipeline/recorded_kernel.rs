@@ -3,12 +3,14 @@
 use std::cell::{Cell, OnceCell};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
+
+use rperf_common::branch::BranchType;
 
 use super::recorded_host::FileFinder;
 use crate::binaries::{is_same_build, parse_elf};
-use crate::ingest::{AddressSpace, MappedFile, Mapping, Module, Modules, Names};
+use crate::ingest::{AddressSpace, MappedFile, Mapping, Module, Modules, Names, branch_type};
 use crate::perf::{FileIdentity, Mmap};
 use crate::profile::{KERNEL, ModuleInfo};
 use crate::sources::perfdata::module_name;
@@ -28,6 +30,26 @@ struct Image {
     anchor: (String, u64),
 }
 
+impl Image {
+    fn path_and_build_id(&self, finder: &FileFinder) -> (PathBuf, String) {
+        let listed =
+            finder.features.borrow().kernel_path.clone().unwrap_or(KERNEL.as_bytes().into());
+        let path = Path::new(std::ffi::OsStr::from_bytes(&listed));
+        let mut build_id = finder.build_id_of(&self.file);
+        if build_id.is_empty() {
+            build_id =
+                finder.build_id_of(&MappedFile { path: path.into(), ..MappedFile::default() });
+        }
+        (path.to_owned(), build_id)
+    }
+
+    fn vmlinux(&self, finder: &FileFinder) -> Option<KernelImage> {
+        let (path, build_id) = self.path_and_build_id(finder);
+        let elf = finder.store.vmlinux(&path, &build_id, &finder.features.borrow().release)?;
+        KernelImage::vmlinux(elf, &self.anchor.0, self.anchor.1)
+    }
+}
+
 #[derive(Default)]
 pub struct Kernel {
     image: Option<Image>,
@@ -36,6 +58,8 @@ pub struct Kernel {
     /// The mappings that new ones have had to move.
     pub moves: u64,
     running: OnceCell<Option<Kallsyms>>,
+    /// The image's file, if it is at hand, for its instructions.
+    vmlinux: OnceCell<Option<KernelImage>>,
     sampled_modules: Cell<usize>,
 }
 
@@ -108,16 +132,17 @@ impl Kernel {
             && self.image.as_ref().is_some_and(is_in_place)
     }
 
+    /// `None` without the kernel's vmlinux.
+    pub fn branch_type_at(&self, address: u64, finder: &FileFinder) -> Option<BranchType> {
+        let image = self.image.as_ref().filter(|image| image.addresses.contains(&address))?;
+        let open = || finder.may_open_files().then(|| image.vmlinux(finder))?;
+        let (file, offset) = self.vmlinux.get_or_init(open).as_ref()?.code_at(address)?;
+        Some(branch_type(file, offset))
+    }
+
     #[cold]
     fn open_image(&self, image: &Image, finder: &mut FileFinder) -> (ModuleInfo, Names) {
-        let listed =
-            finder.features.borrow().kernel_path.clone().unwrap_or(KERNEL.as_bytes().into());
-        let path = Path::new(std::ffi::OsStr::from_bytes(&listed));
-        let mut build_id = finder.build_id_of(&image.file);
-        if build_id.is_empty() {
-            build_id =
-                finder.build_id_of(&MappedFile { path: path.into(), ..MappedFile::default() });
-        }
+        let (path, build_id) = image.path_and_build_id(finder);
         let name = if path.to_string_lossy().contains("vmlinux") { VMLINUX } else { KERNEL };
         let info = ModuleInfo { build_id: build_id.clone(), ..ModuleInfo::kernel(name) };
         if !finder.wants_names() {
@@ -144,10 +169,7 @@ impl Kernel {
             {
                 return (info, Names::Memory(Box::new(symbols)));
             }
-            let vmlinux = store.vmlinux(path, &build_id, &finder.features.borrow().release);
-            if let Some(symbols) =
-                vmlinux.and_then(|elf| KernelImage::vmlinux(elf, anchor, *address))
-            {
+            if let Some(symbols) = image.vmlinux(finder) {
                 return (info, Names::Memory(Box::new(symbols)));
             }
             format!("give --symfs a folder that has the vmlinux of build {build_id}")

@@ -13,6 +13,7 @@ use crate::profile::{
 const BRANCH_TYPE: &str = "branch_type";
 const MISPREDICTED: &str = "mispredicted";
 const CYCLES: &str = "cycles";
+const RANGE: &str = "range";
 const DATA_SOURCE: &str = "data_source";
 const WEIGHTS: [&str; 3] = ["weight", "weight2", "weight3"];
 const DATA_OBJECT: &str = "data_object";
@@ -58,10 +59,11 @@ pub fn labels(profile: &Profile, extra: Extra) -> Vec<(&'static str, Value<'_>)>
     let number = |key, number: u64| (number != 0).then_some((key, Value::Number(number as i64)));
     let labels = match extra {
         Extra::None => Vec::new(),
-        Extra::Branch(Branch { branch_type, is_mispredicted, cycles, .. }) => vec![
+        Extra::Branch(Branch { branch_type, is_mispredicted, cycles, range, .. }) => vec![
             Some((BRANCH_TYPE, Value::Text(branch_type_name(branch_type)))),
             is_mispredicted.map(|is| (MISPREDICTED, Value::Text(if is { "Y" } else { "N" }))),
             number(CYCLES, cycles.into()),
+            range.map(|bytes| (RANGE, Value::Number(bytes.into()))),
         ],
         Extra::Access(Access { source, weights, data }) => {
             let text = |key, name: Id<_>| {
@@ -97,6 +99,7 @@ pub fn from_labels<'a>(
             branch_type: branch_type_named(text(BRANCH_TYPE).unwrap_or_default()),
             is_mispredicted: text(MISPREDICTED).map(|answer| answer == "Y"),
             cycles: if kept.cycles { number(CYCLES) as u16 } else { 0 },
+            range: find(RANGE).filter(|_| kept.ranges).map(|_| number(RANGE) as u32),
         }),
         Unit::Loads => Extra::Access(Access {
             source: number(DATA_SOURCE),

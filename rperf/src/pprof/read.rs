@@ -17,7 +17,7 @@ use super::value_types::{self, Columns};
 use super::{extras, folded, spread};
 use crate::profile::{
     CUT, Callers, CoreTypeInfo, Count, Detail, Extra, Frame, Id, Layout, Location, Origin,
-    Precision, Profile, Sample, UNKNOWN,
+    Precision, Profile, Sample, UNKNOWN, Unit,
 };
 
 pub const NOT_A_PROFILE: &str = "it is neither a pprof profile, perf.data nor folded stacks";
@@ -64,6 +64,7 @@ fn read_pprof(bytes: &[u8], is_whole: bool, detail: Detail, mut budget: Budget) 
         metadata.is_some() || !tables.sample_types.is_empty() && !tables.strings.is_empty(),
         if is_whole { NOT_A_PROFILE } else { "it is cut off before its first sample" }
     );
+    let detail = detail.settled(metadata.as_ref().is_some_and(|it| it.layout.has_branches));
     let mut reader = SampleReader::new(&tables, metadata.as_ref(), detail, budget)?;
     let (mut message, mut has_spread) = (proto::Sample::default(), false);
     for field in Fields(bytes).map_while(Result::ok).filter(|field| field.number == field::SAMPLE) {
@@ -148,6 +149,7 @@ impl<'a> SampleReader<'a> {
         budget.spend(Resource::Steps, columns.len().pow(2))?;
         let (mut profile, header) = (Profile::new(layout.clone()), &tables.header);
         profile.layout.has_stacks &= detail.stacks;
+        profile.layout.has_extra_stacks &= detail.stacks && detail.extras.callers;
         profile.started = (header.time_nanos > 0)
             .then(|| UNIX_EPOCH + Duration::from_nanos(header.time_nanos as u64));
         profile.duration = Duration::from_nanos(header.duration_nanos.max(0) as u64);
@@ -201,13 +203,14 @@ impl<'a> SampleReader<'a> {
                 known.map_or(self.unknown, |inlined| inlined[0])
             };
             let extra = extras::from_labels(unit, labels, location(1), self.detail.extras, profile);
-            let sample = Sample {
-                origin: origin_of(event, profile)?,
-                location: location(0),
-                callers: Callers::NONE,
-                extra: profile.extras.intern(extra),
-            };
-            profile.add_to(unit, sample, count);
+            let (origin, extra) = (origin_of(event, profile)?, profile.extras.intern(extra));
+            let (target, is_branch) = (location(0), unit == Unit::Branches);
+            // A branch's stack is that of its source.
+            let stack = message.locations.get(usize::from(is_branch)..).unwrap_or_default();
+            let (leaf, callers) = self.stack(stack)?;
+            let location = if is_branch { target } else { leaf };
+            let callers = if self.detail.extras.callers { callers } else { Callers::NONE };
+            self.profile.add_to(unit, Sample { origin, location, callers, extra }, count);
             return Ok(());
         }
         let (location, callers) = self.stack(&message.locations)?;

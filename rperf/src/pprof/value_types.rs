@@ -39,6 +39,11 @@ pub fn of_event(index: usize, event: &EventInfo) -> [(String, &str); 2] {
     [(samples, COUNT), (period.to_owned(), event.unit())]
 }
 
+/// Pyroscope refuses a profile whose type has a hyphen. The metadata keeps the event's own name.
+pub fn storable(name: &str) -> String {
+    name.replace('-', "_")
+}
+
 /// Where an event's counts are among a sample's values.
 #[derive(Clone, Copy)]
 pub struct Columns {

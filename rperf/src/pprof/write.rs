@@ -147,7 +147,7 @@ impl<'a> Writer<'a> {
         let mut header = proto::Header::default();
         for (index, event) in profile.layout.events.iter().enumerate() {
             let types = value_types::of_event(index, event).map(|(name, unit)| proto::ValueType {
-                name: self.string(name),
+                name: self.string(value_types::storable(&name)),
                 unit: self.string(unit),
             });
             types.iter().try_for_each(|value_type| self.put(field::SAMPLE_TYPE, value_type))?;
@@ -163,6 +163,7 @@ impl<'a> Writer<'a> {
             }
         }
         for (name, unit) in extras::value_types(&profile.layout) {
+            let name = value_types::storable(&name);
             let value_type = proto::ValueType { name: self.string(name), unit: self.string(unit) };
             self.put(field::SAMPLE_TYPE, &value_type)?;
         }

@@ -42,12 +42,14 @@ pub struct Branch {
     pub is_mispredicted: Option<bool>,
     /// Since the branch before; 0 if not known or not kept.
     pub cycles: u16,
+    /// See [`Flags::range`].
+    pub range: Option<u32>,
 }
 
 impl Branch {
     pub fn new(source: Id<Location>, branch_type: BranchType, flags: Flags) -> Self {
         let (is_mispredicted, cycles) = (flags.is_mispredicted(), flags.cycles());
-        Self { source, branch_type, is_mispredicted, cycles }
+        Self { source, branch_type, is_mispredicted, cycles, range: flags.range() }
     }
 }
 

@@ -19,11 +19,20 @@ pub struct Layout {
     pub has_unchecked_stacks: bool,
     #[serde(default)]
     pub has_branches: bool,
+    /// Whether branches have their very instructions, and the ranges that follow them.
+    #[serde(default)]
+    pub has_ranges: bool,
+    /// Whether branches and memory accesses come with their callers too.
+    #[serde(default)]
+    pub has_extra_stacks: bool,
     #[serde(default)]
     pub has_loads: bool,
     /// Whether some locations stand for whole functions, so that their offsets tell nothing.
     #[serde(default)]
     pub lacks_instructions: bool,
+    /// The opposite, which a file of the agent has to say: those of the first release say neither.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_instructions: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -93,7 +93,10 @@ impl Layout {
         self.has_unchecked_stacks |= other.has_unchecked_stacks || is_mixed;
         self.has_stacks |= other.has_stacks;
         self.has_branches |= other.has_branches;
+        self.has_ranges |= other.has_ranges;
+        self.has_extra_stacks |= other.has_extra_stacks;
         self.lacks_instructions |= other.lacks_instructions;
+        self.has_instructions |= other.has_instructions;
         self.has_loads |= other.has_loads;
         let core_types = self.add_core_types(other);
         let mut events: Vec<u16> = Vec::new();

@@ -362,7 +362,7 @@ impl Profile {
 
     fn drop_unused_frames(&mut self) {
         let mut is_used = vec![false; self.frames.len()];
-        for sample in self.counts[Unit::Samples as usize].keys() {
+        for sample in self.counts.iter().flat_map(IndexMap::keys) {
             let mut callers = sample.callers;
             while let Some(frame) = callers
                 .frame()
@@ -389,12 +389,12 @@ impl Profile {
                 .intern(Frame { callers: new_callers(frame.callers, &moved), ..frame })
                 .into();
         }
-        // Only plain samples have callers.
-        let plain = &mut self.counts[Unit::Samples as usize];
-        let counts: Vec<_> = plain.drain(..).collect();
-        plain.extend(counts.into_iter().map(|(sample, count)| {
-            (Sample { callers: new_callers(sample.callers, &moved), ..sample }, count)
-        }));
+        for counts in &mut self.counts {
+            let old: Vec<_> = counts.drain(..).collect();
+            counts.extend(old.into_iter().map(|(sample, count)| {
+                (Sample { callers: new_callers(sample.callers, &moved), ..sample }, count)
+            }));
+        }
     }
 }
 

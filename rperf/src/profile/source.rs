@@ -19,6 +19,9 @@ pub struct Sources {
     pub inlined: HashMap<Id<Location>, Box<[Id<Location>]>>,
 }
 
+/// A branch has two ends and only one stack, which could show what is inlined at only one of them.
+const WITH_INLINED_FRAMES: [Unit; 2] = [Unit::Samples, Unit::Loads];
+
 impl Profile {
     pub fn replace_locations(&mut self, new: &HashMap<Id<Location>, Id<Location>>) {
         if new.is_empty() {
@@ -47,7 +50,7 @@ impl Profile {
         if self.sources.inlined.is_empty() {
             return;
         }
-        self.rewrite_stacks(&[Unit::Samples], |profile, frame| {
+        self.rewrite_stacks(&WITH_INLINED_FRAMES, |profile, frame| {
             // An inlined function's frame shows that its caller has been expanded before.
             match frame.callers.frame().filter(|_| !profile.function_at(frame.location).is_inlined)
             {
@@ -62,12 +65,12 @@ impl Profile {
                 None => frame,
             }
         });
-        self.move_samples(&[Unit::Samples], Self::innermost);
+        self.move_samples(&WITH_INLINED_FRAMES, Self::innermost);
     }
 
     /// Counts an inlined function as the one that holds its code, where `folds` says so of the two.
     pub fn fold_inlined(&mut self, folds: impl Fn(Id<Function>, Id<Function>) -> bool) {
-        self.rewrite_stacks(&[Unit::Samples], |profile, frame| {
+        self.rewrite_stacks(&WITH_INLINED_FRAMES, |profile, frame| {
             let Some(host) = frame.callers.frame().map(|host| profile.frames[host]) else {
                 return frame;
             };
@@ -95,8 +98,8 @@ impl Profile {
     }
 
     pub fn drop_callers(&mut self) {
-        self.move_samples(&[Unit::Samples], |_, leaf| Frame { callers: Callers::NONE, ..leaf });
-        self.layout.has_stacks = false;
+        self.move_samples(&Unit::ALL, |_, leaf| Frame { callers: Callers::NONE, ..leaf });
+        (self.layout.has_stacks, self.layout.has_extra_stacks) = (false, false);
     }
 
     /// The frame of the innermost function that is inlined at `frame`, or else `frame`.

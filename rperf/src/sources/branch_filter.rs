@@ -1,5 +1,6 @@
 //! Which branches the processor records: perf's `-j`.
 
+use std::io;
 use std::str::FromStr;
 
 use anyhow::{Error, Result, anyhow, bail};
@@ -33,22 +34,35 @@ pub struct BranchFilter(pub u64);
 impl BranchFilter {
     pub const ANY: Self = Self(abi::PERF_SAMPLE_BRANCH_ANY as u64);
 
-    /// Says why the kernel refused an event with this filter.
-    pub(super) fn refusal(self, machine: &Machine, event: &str, is_software: bool) -> Error {
+    /// Whether the branches tell how the call stack has changed between them.
+    pub fn has_all_calls(self) -> bool {
+        let has = |bits: u32| self.0 & u64::from(bits) == u64::from(bits);
+        let has_both = has(abi::PERF_SAMPLE_BRANCH_ANY_CALL | abi::PERF_SAMPLE_BRANCH_ANY_RETURN);
+        has(abi::PERF_SAMPLE_BRANCH_ANY) || has_both
+    }
+
+    /// Says why an event cannot have this filter. `error` is the kernel's, if it was asked.
+    pub(super) fn refusal(
+        self,
+        machine: &Machine,
+        event: &str,
+        error: Option<&io::Error>,
+    ) -> Error {
         let why = match () {
             () if !machine.has_core_pmu() => {
                 "there is no hardware PMU, as in most VMs; have the hypervisor pass it through"
                     .to_owned()
             }
-            () if is_software => format!("{event} is a software event; use one such as cycles"),
+            () if error.is_none() => format!("{event} is a software event; use one such as cycles"),
             () if self != Self::ANY => {
                 format!("the PMU refuses this -j filter with {event}; try -b")
             }
             () => format!(
-                "the PMU records no branches with {event}; most VMs and Arm cores have none, and Zen 3 needs -e branch-brs -c 1M"
+                "the PMU records no branches with {event}; most VMs and Arm cores have none, and Zen 3 needs the event branch-brs"
             ),
         };
-        anyhow!("no branch sampling: {why}")
+        let said = error.map(|error| format!(" ({error})")).unwrap_or_default();
+        anyhow!("no branch sampling{said}: {why}")
     }
 }
 

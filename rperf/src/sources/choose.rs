@@ -1,6 +1,6 @@
 //! Settles which events are sampled, in which form and how often, by asking the kernel.
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use rperf_common::config::MAX_EVENTS;
 use rperf_common::unwind::Method;
 
@@ -10,17 +10,22 @@ use crate::machine::{Encoding, Event, Modifiers, Rate};
 use crate::profile::{Layout, Precision, Unit};
 use crate::sys::explain;
 use crate::sys::perf::{self, Attr, PerfEvent, Subject, abi};
-use crate::target::Scope;
 use crate::usage;
 
 /// The kernel's clock events fire no more often than this, whatever period they report.
 const SHORTEST_CLOCK_PERIOD: u64 = 10_000;
 
+/// AMD's IBS counts in sixteens.
+const IBS_PERIOD_STEP: u64 = 16;
+
 /// An event as it will be opened.
+#[derive(Clone)]
 pub struct Chosen {
     pub event: Event,
     pub(super) rate: Rate,
     fixed_period: Option<u64>,
+    /// The PMU takes only periods that are multiples of this.
+    period_step: u64,
     /// The kernel's limit when the run began.
     max_hertz: u64,
     /// If the user left the frequency to rperf: the number of events that share the default one.
@@ -35,23 +40,47 @@ impl Chosen {
         self.fixed_period
     }
 
-    /// Whether it is a clock near the kernel's limit on the rate.
+    /// Whether it can come near the kernel's limit on the rate.
     pub fn may_be_throttled(&self) -> bool {
-        let hertz =
-            self.fixed_period.filter(|_| self.event.is_clock).map(|period| 1_000_000_000 / period);
-        hertz.is_some_and(|hertz| 2 * hertz > self.max_hertz)
+        /// More than any core counts of anything in a second.
+        const MOST_EVENTS: u64 = 50_000_000_000;
+        match (self.fixed_period, self.rate) {
+            (Some(period), _) if self.event.is_clock => {
+                2 * (1_000_000_000 / period) > self.max_hertz
+            }
+            _ if self.event.is_software => false,
+            (Some(period), _) => MOST_EVENTS / period > self.max_hertz,
+            (None, Rate::Frequency(hertz) | Rate::Period(hertz)) => 2 * hertz > self.max_hertz,
+        }
+    }
+
+    /// Attributes that count all that `attr` is to sample, if throttling could stop its own counter.
+    pub fn counting_attr(&self, mut attr: Attr) -> Option<Attr> {
+        (attr.sample_period, attr.sample_type, attr.branch_sample_type) = (0, 0, 0);
+        (attr.sample_regs_user, attr.sample_stack_user) = (0, 0);
+        [Attr::set_freq, Attr::set_precise_ip, Attr::set_pinned]
+            .iter()
+            .for_each(|set| set(&mut attr, 0));
+        (!self.event.is_software && self.may_be_throttled()).then_some(attr)
     }
 
     pub fn set_rate(&mut self, rate: Rate) {
         self.rate = rate;
         self.fixed_period = match rate {
-            Rate::Period(period) => Some(period),
+            Rate::Period(period) => Some(period.next_multiple_of(self.period_step)),
             Rate::Frequency(_) if !self.event.is_clock => None,
             Rate::Frequency(hertz) if self.sharers.is_some() => {
                 Some(rate::period_out_of_step(hertz))
             }
             Rate::Frequency(hertz) => Some(1_000_000_000 / hertz),
         };
+    }
+
+    fn effective_rate(&self) -> Rate {
+        match (self.rate, self.fixed_period) {
+            (Rate::Period(_), Some(period)) => Rate::Period(period),
+            (rate, _) => rate,
+        }
     }
 
     pub fn has_default_frequency(&self) -> bool {
@@ -99,10 +128,17 @@ pub fn choose(
             let wanted = asked.unwrap_or(Rate::Frequency(first_hertz));
             let rate = allowed_rate(&event, wanted, max_hertz, accounts);
             let (sharers, accepted) = (asked.is_none().then_some(sharers), Vec::new());
-            let mut chosen =
-                Chosen { event, rate, fixed_period: None, max_hertz, sharers, accepted };
+            let mut chosen = Chosen {
+                event,
+                rate,
+                fixed_period: None,
+                period_step: 1,
+                max_hertz,
+                sharers,
+                accepted,
+            };
             chosen.set_rate(chosen.rate_at(first_hertz));
-            try_encodings(chosen, plan, ring)
+            try_periods(chosen, plan, ring)
         };
         events.into_iter().map(each).collect()
     };
@@ -124,20 +160,23 @@ pub fn choose(
         Payload::Nothing => {}
         Payload::Load => return with_rate(plan.machine.load_events()?, 1, accounts),
         Payload::Branches(filter) if !plan.machine.has_core_pmu() => {
-            return Err(filter.refusal(&plan.machine, "cycles", false));
+            return Err(filter.refusal(&plan.machine, "cycles", None));
         }
-        Payload::Branches(_) => return with_rate(named("cycles")?, 1, accounts),
+        Payload::Branches(_) => {
+            return with_rate(plan.machine.branch_events(plan.rate)?, 1, accounts);
+        }
     }
     // Cycles alone cannot tell a slow loop from a loop on a slow core.
     let (names, sharers) = match plan.machine.core_types.len() {
         1 => ("cycles", 1),
         _ => ("cycles,instructions", 2),
     };
-    let hardware = plan.machine.has_core_pmu().then(|| with_rate(named(names)?, sharers, accounts));
-    hardware.and_then(Result::ok).map(Ok).unwrap_or_else(|| {
-        accounts.note("no hardware PMU: sampling cpu-clock, not cycles");
-        with_rate(named("cpu-clock")?, 1, accounts)
-    })
+    match plan.machine.has_core_pmu().then(|| with_rate(named(names)?, sharers, accounts)) {
+        Some(Ok(hardware)) => return Ok(hardware),
+        Some(Err(why)) => accounts.note(&format!("sampling cpu-clock, not cycles: {why:#}")),
+        None => accounts.note("no hardware PMU: sampling cpu-clock, not cycles"),
+    }
+    with_rate(named("cpu-clock")?, 1, accounts)
 }
 
 fn allowed_rate(event: &Event, rate: Rate, limit: u64, accounts: &mut Accounts) -> Rate {
@@ -159,13 +198,28 @@ fn allowed_rate(event: &Event, rate: Rate, limit: u64, accounts: &mut Accounts) 
     }
 }
 
+/// On AMD a precise event is sampled by IBS, which refuses most periods.
+fn try_periods(chosen: Chosen, plan: &Plan, ring: Option<&ring::Limits>) -> Result<Chosen> {
+    let mut rounded = Chosen { period_step: IBS_PERIOD_STEP, ..chosen.clone() };
+    rounded.set_rate(chosen.rate);
+    if rounded.fixed_period == chosen.fixed_period || chosen.event.is_software {
+        return try_encodings(chosen, plan, ring);
+    }
+    let precision = |it: &Chosen| it.attrs().map(|(attr, _)| attr.precise_ip()).max();
+    match (try_encodings(chosen, plan, ring), try_encodings(rounded, plan, ring)) {
+        (Ok(exact), Ok(rounded)) if precision(&rounded) > precision(&exact) => Ok(rounded),
+        (Err(_), Ok(rounded)) => Ok(rounded),
+        (exact, _) => exact,
+    }
+}
+
 /// Keeps the encodings that the kernel accepts: a generic event can be missing on one core type.
 fn try_encodings(mut chosen: Chosen, plan: &Plan, ring: Option<&ring::Limits>) -> Result<Chosen> {
     ring.map(|ring| ring.restrict(&mut chosen.event)).transpose()?;
     let (encodings, event) = (std::mem::take(&mut chosen.event.encodings), chosen.event.clone());
     let filter = if let Payload::Branches(filter) = plan.payload { Some(filter) } else { None };
     if let Some(filter) = filter.filter(|_| event.is_software) {
-        return Err(filter.refusal(&plan.machine, &event.name, true));
+        return Err(filter.refusal(&plan.machine, &event.name, None));
     }
     let mut refusal = None;
     for encoding in encodings {
@@ -184,7 +238,11 @@ fn try_encodings(mut chosen: Chosen, plan: &Plan, ring: Option<&ring::Limits>) -
     }
     match refusal {
         Some(error) if chosen.accepted.is_empty() => Err(match filter {
-            Some(filter) => filter.refusal(&plan.machine, &event.name, false),
+            Some(filter) => filter.refusal(&plan.machine, &event.name, Some(&error)),
+            None if event.samples_every_op() && plan.follows_threads() => anyhow!(
+                "cannot open the event {} ({error}): before Linux 6.2 IBS cannot follow a thread; sample a process or a cgroup, with BPF",
+                event.name
+            ),
             None => explain::event(&event.name, &error),
         }),
         _ => Ok(chosen),
@@ -209,14 +267,17 @@ fn accepted_attr(
         attr.wakeup_events = 1;
         if plan.unwinding.is_some() && attr.precise_ip() > 0 {
             // Without this, a program that asks for the kernel's stack cannot attach to a precise event.
-            attr.sample_type |= u64::from(perf::abi::PERF_SAMPLE_CALLCHAIN);
+            attr.sample_type |= u64::from(abi::PERF_SAMPLE_CALLCHAIN);
+        }
+        if cfg!(target_arch = "powerpc64") {
+            // Only then does the kernel read the sampled instruction's address from the PMU.
+            attr.sample_type |= u64::from(abi::PERF_SAMPLE_IP);
         }
     }
-    let with_types = u64::from(abi::PERF_SAMPLE_BRANCH_TYPE_SAVE);
     attr.sample_type |= u64::from(match plan.payload {
         Payload::Nothing => 0,
         Payload::Branches(filter) => {
-            attr.branch_sample_type = filter.0 | with_types;
+            attr.branch_sample_type = filter.0 | u64::from(abi::PERF_SAMPLE_BRANCH_TYPE_SAVE);
             abi::PERF_SAMPLE_BRANCH_STACK
         }
         Payload::Load => {
@@ -231,31 +292,24 @@ fn accepted_attr(
     if event.is_software || cpu.is_none() {
         return Ok(attr);
     }
-    let follows_tasks =
-        ring.is_some() && matches!(plan.target.scope, Scope::Command | Scope::Tasks { .. });
-    let subject = if follows_tasks { Subject::Thread(0) } else { Subject::Everyone };
+    let subject = if plan.follows_threads() { Subject::Thread(0) } else { Subject::Everyone };
     let leader = leader.map(|leader| PerfEvent::open(&leader, subject, cpu, None)).transpose()?;
-    loop {
-        match PerfEvent::open(&attr, subject, cpu, leader.as_ref()) {
-            Err(_) if event.modifiers.max_precise && attr.precise_ip() > 0 => {
-                attr.set_precise_ip(attr.precise_ip() - 1)
-            }
-            // POWER and AMD's BRS refuse to tell types.
-            Err(_) if attr.branch_sample_type & with_types != 0 => {
-                attr.branch_sample_type ^= with_types
-            }
-            result => return result.map(|_| attr),
-        }
-    }
+    let open = |attr: &Attr| PerfEvent::open(attr, subject, cpu, leader.as_ref());
+    perf::open_best(attr, &event.modifiers, open).map(|(attr, _)| attr)
 }
 
 pub fn layout(plan: &Plan, chosen: &[Chosen]) -> Layout {
-    let events = chosen.iter().map(|chosen| (&chosen.event, Some(chosen.rate)));
+    let events = chosen.iter().map(|chosen| (&chosen.event, Some(chosen.effective_rate())));
     Layout {
         has_stacks: plan.unwinding.is_some(),
         has_unchecked_stacks: plan.unwinding == Some(Method::KernelHelper),
         has_branches: plan.payload.unit() == Unit::Branches,
+        has_ranges: plan.payload.unit() == Unit::Branches && plan.detail.extras.ranges,
+        has_extra_stacks: plan.unwinding.is_some()
+            && plan.payload != Payload::Nothing
+            && plan.detail.extras.callers,
         has_loads: plan.payload.unit() == Unit::Loads,
+        has_instructions: plan.detail.precision == Precision::Instruction,
         lacks_instructions: plan.detail.precision < Precision::Instruction,
         ..Layout::live(&plan.machine.core_types, &plan.machine.online, events)
     }

@@ -59,6 +59,9 @@ pub struct Started {
     pub side_band: SharedSideBand,
     pub rules: Option<SharedRules>,
     pub kernel_names: Option<bpf::KernelNames>,
+    pub kernel_code: Option<bpf::KernelCode>,
+    /// If the plan asks for one, and BPF is in use.
+    pub log: Option<Result<bpf::SamplerLog>>,
     /// Whether time in the kernel comes as one total, without addresses.
     pub hides_kernel: bool,
     /// The target's processes that are running already.
@@ -80,19 +83,22 @@ impl LiveSource {
         let chosen = choose::choose(&plan, ring.as_ref(), &mut held.accounts)?;
         let layout = choose::layout(&plan, &chosen);
 
-        let (side_band, events) = (SharedSideBand::new(poller.clone()), Events::new(chosen));
+        let (side_band, events) = (SharedSideBand::new(poller.clone()), Events::new(chosen, &plan));
         check_room(&plan, &events, 1)?;
-        let (sampler, mut decoder, rules, kernel_names) = match ring {
+        let (mut rules, mut kernel_names, mut kernel_code, mut log) = (None, None, None, None);
+        let (sampler, mut decoder) = match ring {
             Some(limits) => {
                 let sampler = ring::Sampler::new(limits, &plan, poller.clone());
                 let decoder = ring::RingDecoder::new(&plan, &events.chosen)?;
-                (Sampler::Ring(sampler.into()), Decoder::new(None, Some(decoder)), None, None)
+                (Sampler::Ring(sampler.into()), Decoder::new(None, Some(decoder)))
             }
             None => {
                 let sampler = bpf::Sampler::load(&plan, &events.chosen, &poller)?;
-                let (rules, names) = (sampler.rules(&plan)?, sampler.kernel_names()?);
+                (rules, kernel_names) = (sampler.rules(&plan)?, sampler.kernel_names()?);
+                kernel_code = sampler.kernel_code(&plan)?;
+                log = plan.logs_bpf.then(|| sampler.log()).flatten();
                 let decoder = Decoder::new(Some(bpf::LogDecoder::new(&plan)?), None);
-                (Sampler::Bpf(sampler.into()), decoder, rules, names)
+                (Sampler::Bpf(sampler.into()), decoder)
             }
         };
         let is_on_cgroups = matches!(plan.target.scope, Scope::Cgroups(_));
@@ -126,6 +132,8 @@ impl LiveSource {
             side_band,
             rules,
             kernel_names,
+            kernel_code,
+            log,
             hides_kernel,
             processes,
         })
@@ -386,8 +394,10 @@ impl LiveSource {
             let unsampled = account.check(counted, chosen.fixed_period(), is_filtered);
             self.held.accounts.part(event, self.plan.machine.core_type_of(cpu)).unsampled +=
                 unsampled;
-            if unsampled > 0 {
-                self.held.accounts.note(unsampled::WHY);
+            if counted.is_starved {
+                self.held.accounts.note(&unsampled::starved(&chosen.event.name));
+            } else if unsampled > 0 {
+                self.held.accounts.note(unsampled::why(chosen.event.is_software));
             }
         }
     }

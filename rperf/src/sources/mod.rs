@@ -4,6 +4,8 @@
 pub mod bpf;
 mod branch_filter;
 mod choose;
+#[cfg(test)]
+mod choose_tests;
 mod coverage;
 mod drained;
 mod events;
@@ -27,7 +29,7 @@ pub use self::drained::{Accounts, Decoder, Drained};
 pub use self::live::{LiveSource, Started};
 pub use self::plan::{Payload, Plan};
 pub use self::side_band::{Change, SharedSideBand};
-pub use self::sink::{Address, Comm, Lost, Sample, Sink, Span, Task, UserStack};
+pub use self::sink::{Address, Attachment, Comm, Lost, Sample, Sink, Span, Task, UserStack};
 
 /// This machine's architecture, and what the stack walker must know of it.
 fn this_machine() -> anyhow::Result<(Arch, Target)> {

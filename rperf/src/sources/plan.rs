@@ -22,6 +22,8 @@ pub struct Plan {
     pub payload: Payload,
     pub target: Target,
     pub detail: Detail,
+    /// Whether the BPF programs tell what they see, which makes them slow.
+    pub logs_bpf: bool,
 }
 
 impl Plan {
@@ -43,6 +45,15 @@ impl Plan {
             _ if self.source == Source::Ring => false,
             Scope::Command => true,
             Scope::Tasks { pids, .. } => !pids.is_empty(),
+            Scope::Machine | Scope::Cgroups(_) => false,
+        }
+    }
+
+    /// Whether events are opened on threads, and not only on CPUs.
+    pub fn follows_threads(&self) -> bool {
+        match &self.target.scope {
+            Scope::Command => self.source == Source::Ring,
+            Scope::Tasks { tids, .. } => self.source == Source::Ring || !tids.is_empty(),
             Scope::Machine | Scope::Cgroups(_) => false,
         }
     }

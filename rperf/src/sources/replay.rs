@@ -1,13 +1,13 @@
 //! Tells a sink what perf's records say, from a ring or from a file.
 
 use perf_event_open_sys::bindings as abi;
-use rperf_common::branch::{self, COUNTERS, Flags};
+use rperf_common::branch::Entry;
 use rperf_common::config::Arch;
 use rperf_common::load::Load;
 use rperf_common::unwind::Target;
 
 use super::threads::Threads;
-use super::{Address, Sample, Sink, Span, Task, UserStack};
+use super::{Address, Attachment, BranchFilter, Sample, Sink, Span, Task, UserStack};
 use crate::perf::record::Mode;
 use crate::perf::{Attr, Event, TaskId, sample};
 use crate::profile::{Count, Detail};
@@ -20,6 +20,8 @@ pub struct Recorded<'a> {
     pub attr: &'a Attr,
     pub time: u64,
     pub core_type: u16,
+    /// Whether its PMU samples every kind of operation, as AMD's IBS does, and not only loads.
+    pub is_any_op: bool,
 }
 
 pub struct Replay {
@@ -28,13 +30,14 @@ pub struct Replay {
     pub machine: Option<(Arch, Target)>,
     detail: Detail,
     callchain: Vec<Address>,
+    branches: Vec<Entry>,
 }
 
 impl Replay {
     pub fn new(detail: Detail) -> Self {
         let mut threads = Threads::default();
         threads.name(TaskId::main_thread(0), b"swapper");
-        Self { threads, machine: None, detail, callchain: Vec::new() }
+        Self { threads, machine: None, detail, callchain: Vec::new(), branches: Vec::new() }
     }
 
     pub fn event(&mut self, time: u64, mut event: Event, sink: &mut impl Sink) {
@@ -85,28 +88,28 @@ impl Replay {
             }
             counted.callchain = &self.callchain;
         }
-        sink.sample(thread, counted);
-
         let extras = self.detail.extras;
-        if is_own_event && extras.branches && attr.has_branches() {
-            let mut counts = [0; COUNTERS];
-            let entries = sample.branches.entries.iter().map(|it| it.map(u64::from_le_bytes));
-            for entry in entries.clone() {
-                branch::classify(entry, |counter| counts[counter] += 1);
-            }
-            sink.branch_counts(thread, &counts);
-            for [from, to, flags] in entries {
-                sink.branch(thread, [from, to, flags & Flags::mask(extras.cycles)], 1);
-            }
-        }
-        if is_own_event && extras.loads && attr.has_loads() {
+        let has_both = extras.branches && attr.has_branches() && extras.loads && attr.has_loads();
+        let load = (is_own_event && extras.loads && attr.has_loads()).then(|| {
             let [latency, second, third] = sample.weights;
-            let load = Load {
+            Load {
                 code_address: sample.ip,
                 source: sample.data_source,
                 weights: latency.min(u32::MAX.into()) | second << 32 | third << 48,
                 data_address: sample.address,
-            };
+            }
+        });
+        let load = load.filter(|load| !recorded.is_any_op || load.is_load());
+        counted.attachment = load.map_or(Attachment::Nothing, Attachment::Load);
+        if is_own_event && extras.branches && attr.has_branches() {
+            self.branches.clear();
+            self.branches
+                .extend(sample.branches.entries.iter().map(|it| it.map(u64::from_le_bytes)));
+            let has_all_calls = BranchFilter(attr.branch_sample_type).has_all_calls();
+            counted.attachment = Attachment::Branches { entries: &self.branches, has_all_calls };
+        }
+        sink.sample(thread, counted);
+        if let Some(load) = load.filter(|_| has_both) {
             let count = Count { samples: 1, period: load.cost() };
             sink.load(thread, ip, load.reduced(extras.weights, true), count);
         }
@@ -156,6 +159,10 @@ fn call_sites(sample: &sample::Sample, sampled_in: Mode, attr: &Attr, sites: &mu
         }
         if mode == Mode::User && !is_interrupted && !calls.is_empty() {
             break;
+        }
+        // POWER stores 0 for a frame of the kernel that it doubts.
+        if mode == Mode::Kernel && entry == 0 {
+            continue;
         }
         // The sampled instruction is no caller of itself.
         if !(is_first && (mode == sampled_in || entry == sample.ip)) {

@@ -88,11 +88,32 @@ pub struct Sample<'a> {
     pub user_stack: Option<UserStack<'a>>,
     /// The time of the mappings by which the BPF program walked the stack, or 0.
     pub walked_at: u64,
+    pub attachment: Attachment<'a>,
+}
+
+/// What a single sample brings besides its stack.
+#[derive(Clone, Copy)]
+pub enum Attachment<'a> {
+    Nothing,
+    Branches {
+        /// Newest first.
+        entries: &'a [Entry],
+        /// Whether no filter has left out a call or a return.
+        has_all_calls: bool,
+    },
+    Load(Load),
 }
 
 impl Sample<'_> {
     pub fn flat(ip: Address, count: Count) -> Self {
-        Self { ip, count, callchain: &[], user_stack: None, walked_at: 0 }
+        Self {
+            ip,
+            count,
+            callchain: &[],
+            user_stack: None,
+            walked_at: 0,
+            attachment: Attachment::Nothing,
+        }
     }
 }
 
@@ -117,7 +138,7 @@ pub trait Sink {
     fn lost(&mut self, lost: Lost);
     fn thread(&mut self, task: &Task) -> Self::Thread;
     fn sample(&mut self, thread: &mut Self::Thread, sample: Sample);
-    /// One entry of `count` branch stacks.
+    /// One entry of `count` branch stacks, with its range.
     fn branch(&mut self, thread: &mut Self::Thread, entry: Entry, count: u64);
     /// The exact counts of some branch stacks, by type.
     fn branch_counts(&mut self, thread: &mut Self::Thread, counts: &[u32; COUNTERS]);

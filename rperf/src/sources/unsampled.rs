@@ -7,8 +7,21 @@ use rperf_common::fold_log::Tally;
 
 use super::events::Counted;
 
-pub const WHY: &str = "some time is unsampled: the kernel throttled the event, or its timer was \
-                       held up by the hypervisor, by disabled interrupts or by another BPF program";
+pub fn why(is_software: bool) -> &'static str {
+    if is_software {
+        "some time is unsampled: the kernel throttled the event, or its timer was held up by the \
+         hypervisor, by disabled interrupts or by another BPF program"
+    } else {
+        "some events are unsampled: the kernel throttled them (raise -c), they took turns on too few \
+         counters (sample fewer), or another BPF program was running"
+    }
+}
+
+pub fn starved(event: &str) -> String {
+    format!(
+        "{event} found no free counter on some CPUs, and has no samples there; sample fewer events"
+    )
+}
 
 /// The account of one event on one CPU.
 #[derive(Clone, Copy, Default)]
@@ -63,7 +76,7 @@ mod tests {
     use super::*;
 
     fn counted(count: u64) -> Counted {
-        Counted { count, lost: 0, descriptors: 1 }
+        Counted { count, descriptors: 1, ..Counted::default() }
     }
 
     #[test]

@@ -59,15 +59,18 @@ pub struct Counters {
 impl Source<'_> {
     fn open(
         &self,
-        mut attr: Attr,
+        (encoding, modifiers): (&Encoding, &Modifiers),
         cpu: Option<u32>,
         leader: Option<&Open>,
     ) -> io::Result<PerfEvent> {
+        let mut attr = perf::attr(encoding, modifiers);
         attr.set_inherit(self.inherit.into());
         attr.set_enable_on_exec(self.starts_at_exec.into());
         // Precision concerns samples, and x86 refuses it without them.
         attr.set_precise_ip(0);
-        PerfEvent::open(&attr, self.subject, cpu, leader.map(|leader| &leader.handle))
+        let open =
+            |attr: &Attr| PerfEvent::open(attr, self.subject, cpu, leader.map(|it| &it.handle));
+        perf::open_best(attr, modifiers, open).map(|(_, event)| event)
     }
 
     fn is_thread(&self) -> bool {
@@ -169,7 +172,7 @@ impl Counters {
         let unprivileged =
             Modifiers { exclude_kernel: true, exclude_hv: true, ..Modifiers::default() };
         for cpu in plan.places.iter().flat_map(|place| place.cpus.iter()) {
-            match source.open(perf::attr(&dummy, &unprivileged), Some(cpu), None) {
+            match source.open((&dummy, &unprivileged), Some(cpu), None) {
                 Ok(handle) => {
                     let role = Role::Clock { cgroup: source.cgroup, cpu };
                     self.open.push(Open { handle, role, starts_at_exec: source.starts_at_exec });
@@ -197,6 +200,7 @@ impl Counters {
                     *clocks.entry((cgroup, cpu)).or_default() += reading.running
                 }
                 Role::Cell(index) => {
+                    raws[index].is_evicted |= reading.is_evicted;
                     raws[index].count += reading.count;
                     raws[index].running += reading.running;
                     raws[index].wanted += reading.enabled;
@@ -258,10 +262,10 @@ fn cells(plan: &Plan, tasks_are_clocked: bool) -> Vec<Cell> {
         for (index, event) in plan.events.iter().enumerate() {
             let is_clocked = tasks_are_clocked && !plan.is_uncore(event);
             for (encoding, details) in event.encodings.iter().enumerate() {
-                cells.extend(plan.places.iter().enumerate().map(|(place, core_type)| Cell {
+                cells.extend((0..plan.places.len()).map(|place| Cell {
                     blank: Raw { cgroup, event: index, place, is_clocked, ..Raw::default() },
                     encoding,
-                    cpus: cpus_of(details, &core_type.cpus),
+                    cpus: plan.cpus_of(event, details, place),
                     is_supported: false,
                 }));
             }
@@ -280,13 +284,13 @@ fn open_cell(
     leader: Option<&Open>,
 ) -> Result<Option<PerfEvent>> {
     let event = &mut plan.events[cell.blank.event];
-    let attr = perf::attr(&event.encodings[cell.encoding], &event.modifiers);
-    let error = match source.open(attr, cpu, leader) {
+    let form = (&event.encodings[cell.encoding], &event.modifiers);
+    let error = match source.open(form, cpu, leader) {
         Ok(handle) => return Ok(Some(handle)),
         Err(error) => error,
     };
     if explain::is_unsupported(&error) || error.raw_os_error() == Some(libc::ESRCH) {
-        if leader.is_some() && source.open(attr, cpu, None).is_ok() {
+        if leader.is_some() && source.open(form, cpu, None).is_ok() {
             bail!(
                 "{} does not fit in its group; make the group smaller, or drop its braces",
                 event.name

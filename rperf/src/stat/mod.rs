@@ -5,6 +5,8 @@
 //! perf stat's forms. Only the first step makes system calls.
 
 mod counters;
+#[cfg(test)]
+mod counters_tests;
 mod derived;
 mod plan;
 mod print;

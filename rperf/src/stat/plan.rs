@@ -1,9 +1,13 @@
 //! What to count, and how finely.
 
+use std::ops::Range;
+
 use anyhow::Result;
 
-use crate::machine::{CoreType, CpuSet, Event, Machine, generic_event_name};
-use crate::profile::Layout;
+use crate::machine::topdown::{Formula, Topdown};
+use crate::machine::{CoreType, CpuSet, Encoding, Event, Machine, generic_event_name};
+use crate::profile::{EventPart, Layout};
+use crate::usage;
 
 const SOFTWARE: &str = "context-switches,cpu-migrations,page-faults";
 /// Among the defaults only where a PMU has them.
@@ -45,7 +49,18 @@ pub struct Plan {
     /// The kernel refused to count its own code.
     pub is_user_code_only: bool,
     pub online: CpuSet,
+    pub topdown: Vec<TopdownGroup>,
     core_pmus: Vec<String>,
+    /// The CPUs that are not counted, in the packages of those that are.
+    package_mates: CpuSet,
+}
+
+/// The events from which one core PMU's top-down shares follow.
+pub struct TopdownGroup {
+    pub formula: Formula,
+    /// Indices into the plan's events.
+    pub events: Range<usize>,
+    pub cpus: CpuSet,
 }
 
 /// The events of `-e`, or else the default ones, and those of `-d`.
@@ -64,7 +79,8 @@ pub fn choose_events(
     }
     lists.extend(DETAILS.into_iter().take(detail).map(str::to_owned));
     let timer = |name: &str| Event { name: name.to_owned(), ..Event::default() };
-    machine.events_with(&lists, &[ELAPSED, USER, SYSTEM].map(timer))
+    let mut events = machine.events_with(&lists, &[ELAPSED, USER, SYSTEM].map(timer))?;
+    machine.group_with_slots(&mut events).map(|()| events)
 }
 
 impl Plan {
@@ -91,12 +107,60 @@ impl Plan {
             merge: false,
             is_user_code_only: false,
             online: machine.online.clone(),
+            topdown: Vec::new(),
+            package_mates: if *cpus == machine.online {
+                CpuSet::default()
+            } else {
+                machine.packages_of(cpus).difference(cpus)
+            },
             core_pmus: machine.core_pmu_names().into_iter().map(str::to_owned).collect(),
         }
     }
 
+    /// Adds the events for `--topdown`.
+    pub fn add_topdown(&mut self, machine: &Machine) -> Result<()> {
+        for Topdown { formula, events, cpus } in machine.topdown()? {
+            let is_mixed = |place: &&CoreType| {
+                !place.cpus.intersection(&cpus).is_empty()
+                    && !place.cpus.difference(&cpus).is_empty()
+            };
+            if let Some(CoreType { name, .. }) = self.places.iter().find(is_mixed) {
+                return Err(usage!(
+                    "--core-type {name} has cores of several kinds, whose slots do not add up; name each kind apart"
+                ));
+            }
+            let group = self.events.iter().filter_map(|it| it.group).max().map_or(0, |it| it + 1);
+            let first = self.events.len();
+            self.events.extend(events.into_iter().map(|it| Event { group: Some(group), ..it }));
+            self.topdown.push(TopdownGroup { formula, events: first..self.events.len(), cpus });
+        }
+        Ok(())
+    }
+
+    /// The CPUs on which an encoding is opened for a place. A whole chip's counter is read on one CPU
+    /// of the kernel's choice, and if that is not among the places, the first takes it.
+    pub fn cpus_of(&self, event: &Event, encoding: &Encoding, place: usize) -> CpuSet {
+        let mut cpus = self.places[place].cpus.clone();
+        if place == 0 && self.is_uncore(event) {
+            cpus = cpus.union(&self.package_mates);
+        }
+        encoding.cpus.as_ref().map_or_else(|| cpus.clone(), |own| own.intersection(&cpus))
+    }
+
     pub fn layout(&self) -> Layout {
-        Layout::live(&self.places, &self.online, self.events.iter().map(|event| (event, None)))
+        let events = self.events.iter().map(|event| (event, None));
+        let mut layout = Layout::live(&self.places, &self.online, events);
+        for (event, info) in self.events.iter().zip(&mut layout.events) {
+            if let Some(first) = info.parts.first_mut()
+                && event.encodings.iter().any(|it| !self.cpus_of(event, it, 0).is_empty())
+            {
+                first.get_or_insert_with(|| EventPart {
+                    name: event.name.clone(),
+                    ..EventPart::default()
+                });
+            }
+        }
+        layout
     }
 
     /// Whether a task can run where some counter does not apply.

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use super::derived::{self, Figure};
+use super::derived::{self, Figure, Style};
 use super::plan::{ELAPSED, SYSTEM, Split, USER};
 use super::tally::{Count, Mean};
 use super::{Plan, Tally};
-use crate::machine::{Event, adds_up_across_core_types, generic_event_name};
+use crate::machine::topdown::CATEGORIES;
+use crate::machine::{CoreType, Event, adds_up_across_core_types, generic_event_name};
 use crate::profile::{Layout, Slice};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,7 +50,18 @@ pub struct Stay {
     pub percent: f64,
 }
 
+/// What became of one core type's pipeline slots.
+pub struct Breakdown {
+    pub core_type: String,
+    pub cgroup: Option<String>,
+    /// In percent, for each of the first [`CATEGORIES`]; else the reason why there are none.
+    pub shares: Result<Vec<f64>, Value>,
+    /// Of the group of its events.
+    pub measure: Measure,
+}
+
 pub struct Report {
+    pub topdown: Vec<Breakdown>,
     pub runs: usize,
     pub rows: Vec<Row>,
     /// In seconds, as are the command's user and system time.
@@ -79,16 +91,58 @@ impl Report {
         let generic_names: Vec<_> =
             plan.events.iter().map(|event| generic_event_name(&event.name)).collect();
         let layout = plan.layout();
-        let (mut rows, mut stays) = (Vec::new(), Vec::new());
+        let (mut rows, mut stays, mut topdown) = (Vec::new(), Vec::new(), Vec::new());
+        let asked_for = plan.topdown.first().map_or(plan.events.len(), |group| group.events.start);
         for cgroup in 0..plan.cgroups.len().max(1) {
             let section = Section { plan, tallies, cgroup, generic_names: &generic_names, elapsed };
-            rows.extend(
-                (0..plan.events.len()).flat_map(|event| section.rows(&layout, event, for_scripts)),
-            );
+            rows.extend((0..asked_for).flat_map(|event| section.rows(&layout, event, for_scripts)));
             stays.extend(section.stays());
+            let places = (0..plan.places.len()).filter(|_| !plan.topdown.is_empty());
+            topdown.extend(places.map(|place| section.breakdown(place)));
         }
         let cpu_times = tallies.last().and_then(|tally| tally.cpu_times);
-        Self { runs: tallies.len(), notes: notes(plan, &rows), rows, elapsed, cpu_times, stays }
+        let notes = notes(plan, &rows);
+        if for_scripts {
+            rows.extend(topdown.iter().flat_map(|it| it.rows(plan.places.len() > 1)));
+        }
+        Self { runs: tallies.len(), topdown, notes, rows, elapsed, cpu_times, stays }
+    }
+}
+
+impl Breakdown {
+    /// A row for each category, with the name of perf's metric as its figure's unit.
+    fn rows(&self, is_hybrid: bool) -> impl Iterator<Item = Row> {
+        const METRICS: [&str; CATEGORIES.len()] = [
+            "%  tma_retiring",
+            "%  tma_bad_speculation",
+            "%  tma_frontend_bound",
+            "%  tma_backend_bound",
+            "%  smt_contention",
+        ];
+        (0..self.shares.as_ref().map_or(4, Vec::len)).map(move |index| {
+            let (share, name) = (self.shares.as_ref().map(|all| all[index]), CATEGORIES[index]);
+            let value =
+                share.map_or_else(|why| *why, |value| Value::Counted(Mean { value, error: 0.0 }));
+            Row {
+                name: if is_hybrid {
+                    format!("{}/{name}/", self.core_type)
+                } else {
+                    name.to_owned()
+                },
+                cgroup: self.cgroup.clone(),
+                cpu: None,
+                core_type: is_hybrid.then(|| self.core_type.clone()),
+                unit: "%".to_owned(),
+                decimals: 2,
+                measure: Measure { value, ..self.measure },
+                figure: share.ok().map(|value| Figure {
+                    value,
+                    unit: METRICS[index],
+                    style: Style::Percent,
+                }),
+                parts: Vec::new(),
+            }
+        })
     }
 }
 
@@ -251,6 +305,30 @@ impl Section<'_> {
             self.elapsed.value * 1e9,
             count_of,
         )
+    }
+
+    fn breakdown(&self, place: usize) -> Breakdown {
+        let CoreType { name, cpus } = &self.plan.places[place];
+        let group = self.plan.topdown.iter().find(|it| !it.cpus.intersection(cpus).is_empty());
+        let events = group.into_iter().flat_map(|group| group.events.clone());
+        let measures = Vec::from_iter(events.map(|event| self.measure(event, &[place])));
+        let count = |measure: &Measure| match measure.value {
+            Value::Counted(mean) => Ok(mean.value),
+            why => Err(why),
+        };
+        let shares = || {
+            let formula = group.ok_or(Value::NotSupported)?.formula;
+            let counts = measures.iter().map(count).collect::<Result<Vec<_>, _>>()?;
+            let shares = formula.shares(&counts).ok_or(Value::NotCounted)?;
+            Ok(shares.into_iter().map(|share| 100.0 * share).collect())
+        };
+        let absent = Measure { value: Value::NotSupported, running: 0, percent_running: 100.0 };
+        Breakdown {
+            core_type: name.clone(),
+            cgroup: self.plan.cgroups.get(self.cgroup).cloned(),
+            shares: shares(),
+            measure: measures.first().copied().unwrap_or(absent),
+        }
     }
 
     fn stays(&self) -> Vec<Stay> {

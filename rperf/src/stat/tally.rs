@@ -25,6 +25,8 @@ pub struct Raw {
     pub is_clocked: bool,
     /// How far that event went on while the counters were being read.
     pub lag: u64,
+    /// It is pinned and lost its counter somewhere, so that the count is not whole.
+    pub is_evicted: bool,
 }
 
 /// Everything counted since the start of a run.
@@ -65,6 +67,9 @@ impl Raw {
     }
 
     fn corrected(&self, scale: bool) -> Count {
+        if self.is_evicted {
+            return Count { value: 0.0, running: 0, wanted: self.wanted.max(1) };
+        }
         let wanted = if self.is_multiplexed() { self.wanted } else { self.running };
         let factor =
             if scale && self.running > 0 { wanted as f64 / self.running as f64 } else { 1.0 };

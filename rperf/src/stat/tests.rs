@@ -36,7 +36,7 @@ fn snapshot(times: [u64; 2], events: &[&[(u64, u64)]]) -> Snapshot {
                 running,
                 wanted,
                 is_clocked: true,
-                lag: 0,
+                ..Raw::default()
             });
         }
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Report;
 use super::derived::Style;
-use super::report::Row;
+use super::report::{Breakdown, Row};
 use crate::sys::process;
 use crate::view::names::printable;
 
@@ -59,8 +59,14 @@ pub fn totals(report: &Report, title: &str, digits: &Digits) -> Vec<String> {
     let cpu_times = cpu_times
         .zip(["user", "sys"])
         .map(|(time, kind)| format!("{:18.9} seconds {kind}", time.as_secs_f64()));
-    let paragraphs =
-        [heading, rows(report, digits), vec![elapsed], cpu_times.collect(), stays(report)];
+    let paragraphs = [
+        heading,
+        rows(report, digits),
+        topdown(report),
+        vec![elapsed],
+        cpu_times.collect(),
+        stays(report),
+    ];
     let mut lines = vec![String::new()];
     for paragraph in paragraphs.into_iter().filter(|paragraph| !paragraph.is_empty()) {
         lines.extend(paragraph);
@@ -76,8 +82,35 @@ pub fn interval(report: &Report, at: Duration, has_heading: bool, digits: &Digit
         lines.extend(report.notes.iter().map(|note| format!("# {}", printable(note))));
         lines.push(format!("#{:>15} {cpu}{:>18} unit events", "time", "counts"));
     }
-    let body = rows(report, digits).into_iter().chain(stays(report));
+    let body = rows(report, digits).into_iter().chain(topdown(report)).chain(stays(report));
     lines.extend(body.map(|line| format!("{:16.9} {line}", at.as_secs_f64())));
+    lines
+}
+
+/// A column for each core type.
+fn topdown(report: &Report) -> Vec<String> {
+    const LABELS: [&str; 5] =
+        ["retiring", "bad speculation", "front end", "back end", "the core's other thread"];
+    let mut lines = Vec::new();
+    for columns in report.topdown.chunk_by(|a, b| a.cgroup == b.cgroup) {
+        let mut line = |label: &str, cell: &dyn Fn(&Breakdown) -> String| {
+            let width = |it: &Breakdown| it.core_type.chars().count().max(15) + 2;
+            let cells = columns.iter().map(|it| format!("{:>1$}", cell(it), width(it)));
+            lines
+                .push(printable(&format!("  {label:24}{}", String::from_iter(cells))).into_owned());
+        };
+        line(columns[0].cgroup.as_deref().unwrap_or("Pipeline slots"), &|it| it.core_type.clone());
+        let categories = columns.iter().flat_map(|it| &it.shares).map(Vec::len).max().unwrap_or(4);
+        for (index, label) in LABELS.into_iter().enumerate().take(categories) {
+            line(label, &|it| match &it.shares {
+                Ok(shares) => shares.get(index).map_or(String::new(), |it| format!("{it:.1}%")),
+                Err(why) => why.words(|_| String::new()),
+            });
+        }
+        if columns.iter().any(|it| it.measure.percent_running < 100.0) {
+            line("time on the counters", &|it| format!("({:.2}%)", it.measure.percent_running));
+        }
+    }
     lines
 }
 

@@ -17,10 +17,10 @@ use self::module_names::ModuleNames;
 pub use self::module_names::OVERWRITTEN;
 pub use self::resolver::Resolver;
 use crate::binaries::HeldFiles;
-use crate::ingest::{Batch, CountedExtra, Frame, Labels, ModuleId, Payload};
+use crate::ingest::{Batch, CallSite, ExtraKey, Frame, Labels, ModuleId, Payload};
 use crate::profile::{
-    self, Access, Branch, CUT, Callers, Data, Detail, Extra, Id, Location, ModuleInfo, Origin,
-    Precision, Profile, Sample, ThreadOnCpu, UNKNOWN, Unit,
+    self, Access, Branch, CUT, Callers, Count, Data, Detail, Extra, Id, Location, ModuleInfo,
+    Origin, Precision, Profile, Sample, ThreadOnCpu, UNKNOWN, Unit,
 };
 
 const UNPLACED: &str = "samples in [lost mappings] have no names: rperf missed which code was where, as \
@@ -31,6 +31,8 @@ const FOLLOW_INTERVAL: Duration = Duration::from_millis(250);
 pub struct Symbolizer {
     pub held: HeldFiles,
     precision: Precision,
+    /// For the ends of branches.
+    branch_precision: Precision,
     /// By [`ModuleId`].
     modules: Vec<Option<ModuleNames>>,
     /// The advice that runtimes which have gone were in need of.
@@ -46,6 +48,11 @@ impl Symbolizer {
             is_live,
             held: HeldFiles::default(),
             precision: detail.precision,
+            branch_precision: if detail.extras.ranges || detail.extras.branch_lines {
+                Precision::Instruction
+            } else {
+                detail.precision
+            },
             modules: Vec::new(),
             owed_advice: Vec::new(),
             followed_at: Instant::now(),
@@ -68,13 +75,15 @@ impl Symbolizer {
         }
 
         let origins = origins(&batch.labels, profile);
+        let stacks = self.add_call_sites(&batch.call_sites, profile);
         if profile.defers_detail() {
             self.add_deferred(&batch, &origins, profile);
         } else {
-            self.add_samples(&batch, &origins, profile);
+            self.add_samples(&batch, (&origins, &stacks), profile);
         }
-        for counted in batch.extras {
-            self.add_extra(origins[counted.labels as usize], counted, profile);
+        for (key, count) in batch.extras {
+            let (origin, callers) = (origins[key.labels as usize], stack(&stacks, key.callers));
+            self.add_extra((origin, callers), key, count, profile);
         }
 
         let mut named = HashMap::default();
@@ -89,30 +98,33 @@ impl Symbolizer {
         profile.replace_locations(&named);
     }
 
-    fn add_samples(&mut self, batch: &Batch, origins: &[Id<Origin>], profile: &mut Profile) {
-        let mut last: Option<(Frame, Id<Location>)> = None;
-        let mut locate = |frame: Frame, profile: &mut Profile| {
-            last.take_if(|(known, _)| *known != frame);
-            last.get_or_insert_with(|| (frame, self.locate(frame, profile))).1
-        };
-        let mut locations = vec![Id::from_index(0); batch.call_sites.len()];
-        for index in order::by_offset(batch.call_sites.iter().map(|site| site.frame)) {
-            locations[index] = locate(batch.call_sites[index].frame, profile);
+    /// Gives the stack that ends in each call site.
+    fn add_call_sites(&mut self, sites: &[CallSite], profile: &mut Profile) -> Vec<Callers> {
+        let (mut locations, mut last) = (vec![Id::from_index(0); sites.len()], None);
+        for index in order::by_offset(sites.iter().map(|site| site.frame)) {
+            locations[index] = self.locate_next(sites[index].frame, &mut last, profile);
         }
-        let mut stacks: Vec<Callers> = Vec::with_capacity(batch.call_sites.len());
-        let stack = |stacks: &[Callers], index: Option<u32>| {
-            index.map_or(Callers::NONE, |index| stacks[index as usize])
-        };
-        for (site, location) in batch.call_sites.iter().zip(locations) {
+        let mut stacks: Vec<Callers> = Vec::with_capacity(sites.len());
+        for (site, location) in sites.iter().zip(locations) {
             let frame = profile::Frame { location, callers: stack(&stacks, site.callers) };
             stacks.push(profile.frames.intern(frame).into());
         }
+        stacks
+    }
+
+    fn add_samples(
+        &mut self,
+        batch: &Batch,
+        (origins, stacks): (&[Id<Origin>], &[Callers]),
+        profile: &mut Profile,
+    ) {
+        let mut last = None;
         for index in order::by_offset(batch.samples.iter().map(|counted| counted.leaf)) {
             let counted = &batch.samples[index];
             let sample = Sample {
                 origin: origins[counted.labels as usize],
-                location: locate(counted.leaf, profile),
-                callers: stack(&stacks, counted.callers),
+                location: self.locate_next(counted.leaf, &mut last, profile),
+                callers: stack(stacks, counted.callers),
                 extra: Extra::NONE,
             };
             profile.add(sample, counted.count);
@@ -126,17 +138,25 @@ impl Symbolizer {
             let place = match counted.leaf {
                 Frame::Code { module, offset } => opened(&mut self.modules, module)
                     .locate_function(offset, self.precision, profile),
-                cut => (self.locate(cut, profile), None),
+                cut => (self.locate(cut, self.precision, profile), None),
             };
             let thread = (origins[counted.labels as usize], ThreadOnCpu { pid, tid, cpu });
             profile.add_deferred(thread, place, counted.count);
         }
     }
 
-    fn add_extra(&mut self, origin: Id<Origin>, counted: CountedExtra, profile: &mut Profile) {
-        let (unit, extra) = match counted.payload {
+    fn add_extra(
+        &mut self,
+        (origin, callers): (Id<Origin>, Callers),
+        key: ExtraKey,
+        count: Count,
+        profile: &mut Profile,
+    ) {
+        let is_branch = matches!(key.payload, Payload::Branch { .. });
+        let precision = if is_branch { self.branch_precision } else { self.precision };
+        let (unit, extra) = match key.payload {
             Payload::Branch { source, branch_type, flags } => {
-                let source = self.locate(source, profile);
+                let source = self.locate(source, precision, profile);
                 (Unit::Branches, Extra::Branch(Branch::new(source, branch_type, flags)))
             }
             Payload::Load { load, data } => {
@@ -147,16 +167,33 @@ impl Symbolizer {
                 (Unit::Loads, Extra::Access(Access::new(load, data)))
             }
         };
-        let (location, extra) = (self.locate(counted.leaf, profile), profile.extras.intern(extra));
-        let sample = Sample { origin, location, callers: Callers::NONE, extra };
-        profile.add_to(unit, sample, counted.count);
+        let (location, extra) =
+            (self.locate(key.leaf, precision, profile), profile.extras.intern(extra));
+        profile.add_to(unit, Sample { origin, location, callers, extra }, count);
+    }
+
+    /// For frames that come in order, most of which are the same as the `last`.
+    #[inline]
+    fn locate_next(
+        &mut self,
+        frame: Frame,
+        last: &mut Option<(Frame, Id<Location>)>,
+        profile: &mut Profile,
+    ) -> Id<Location> {
+        last.take_if(|(known, _)| *known != frame);
+        last.get_or_insert_with(|| (frame, self.locate(frame, self.precision, profile))).1
     }
 
     #[inline]
-    fn locate(&mut self, frame: Frame, profile: &mut Profile) -> Id<Location> {
+    fn locate(
+        &mut self,
+        frame: Frame,
+        precision: Precision,
+        profile: &mut Profile,
+    ) -> Id<Location> {
         match frame {
             Frame::Code { module, offset } => {
-                opened(&mut self.modules, module).locate(offset, self.precision, profile)
+                opened(&mut self.modules, module).locate(offset, precision, profile)
             }
             Frame::Cut(reason) => {
                 let function = ModuleInfo::named(UNKNOWN).function(CUT, profile);
@@ -195,6 +232,11 @@ impl Symbolizer {
     pub fn forget_transient(&mut self) {
         self.modules.iter_mut().flatten().for_each(ModuleNames::forget_transient);
     }
+}
+
+#[inline]
+fn stack(stacks: &[Callers], index: Option<u32>) -> Callers {
+    index.map_or(Callers::NONE, |index| stacks[index as usize])
 }
 
 #[inline]

@@ -43,8 +43,9 @@ pub struct ModuleNames {
     info: ModuleInfo,
     table: Table,
     cache: Cache,
-    /// Where its file is to be kept for later look-ups, until that has been done.
-    held: Option<HeldFiles>,
+    /// Where its file is kept for later look-ups, and the precision for which that has been done.
+    held: HeldFiles,
+    held_for: Precision,
 }
 
 impl ModuleNames {
@@ -58,7 +59,13 @@ impl ModuleNames {
             Names::Memory(symbols) => Table::Memory(symbols),
             Names::Generated(generated) => Table::Generated(Jit::new(generated).into()),
         };
-        Self { info, table, cache: Cache::default(), held: Some(held.clone()) }
+        Self {
+            info,
+            table,
+            cache: Cache::default(),
+            held: held.clone(),
+            held_for: Precision::Function,
+        }
     }
 
     #[inline]
@@ -98,6 +105,9 @@ impl ModuleNames {
         let range = self.cache.ranges.find(offset);
         let Range { start, value: known, .. } =
             range.unwrap_or_else(|| self.look_up(offset, precision, profile));
+        if precision > self.held_for {
+            self.hold(precision, profile);
+        }
         let kept = match (&self.table, precision) {
             (Table::File(_) | Table::Missing, Precision::Instruction) => Some(offset),
             (Table::File(file), Precision::Inlined) => {
@@ -110,6 +120,17 @@ impl ModuleNames {
             _ => None,
         };
         (known, kept)
+    }
+
+    #[cold]
+    fn hold(&mut self, precision: Precision, profile: &Profile) {
+        self.held_for = precision;
+        if let (Table::File(file), Some(dso)) = (&self.table, self.cache.dso) {
+            file.dwarf().inspect(|dwarf| self.held.hold_dwarf(profile, dso, dwarf));
+            if precision == Precision::Instruction {
+                self.held.hold_binary(profile, dso, file.binary());
+            }
+        }
     }
 
     fn look_up(
@@ -141,12 +162,6 @@ impl ModuleNames {
             };
         let offset = match &mut self.table {
             Table::File(file) => {
-                if let Some(held) = self.held.take().filter(|_| precision > Precision::Function) {
-                    file.dwarf().inspect(|dwarf| held.hold_dwarf(profile, dso, dwarf));
-                    if precision == Precision::Instruction {
-                        held.hold_binary(profile, dso, file.binary());
-                    }
-                }
                 if file.has_failed() {
                     profile.note(OVERWRITTEN);
                 }

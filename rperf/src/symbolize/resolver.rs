@@ -63,7 +63,9 @@ impl Resolver {
     }
 
     fn wants_frames(&self, profile: &Profile) -> bool {
-        self.detail.inlined && profile.layout.has_stacks
+        // The ends of a branch need their own lines, which an instruction keeps only without frames.
+        let shows_branches = self.detail.extras.branches && profile.layout.has_branches;
+        self.detail.inlined && profile.layout.has_stacks && !shows_branches
     }
 
     /// For a live view: takes the answers that have arrived, and asks more if that is affordable.

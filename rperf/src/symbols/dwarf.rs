@@ -18,13 +18,13 @@ use super::debug_file::DebugFiles;
 use super::section_reader::SectionReader;
 use super::split_dwarf::SplitUnits;
 
-const MAX_INLINED_DEPTH: usize = 128;
+pub(super) const MAX_INLINED_DEPTH: usize = 128;
 /// A parsed unit takes some hundred kilobytes, so they are parsed in groups. Each group costs a
 /// pass over all the units' headers.
 const MIN_GROUP_UNITS: usize = 16;
 const MAX_GROUPS: usize = 16;
 
-type Context = addr2line::Context<SectionReader>;
+pub(super) type Context = addr2line::Context<SectionReader>;
 /// A compilation unit's offset. `None` stands for all those that the address index leaves out.
 type Unit = Option<usize>;
 
@@ -53,13 +53,23 @@ pub struct SourceFrame {
 impl DwarfFile {
     /// Tells `found` the index of each file offset and its functions, outermost first.
     /// Nothing is kept between calls: parsed DWARF is larger than all the rest of a profile.
-    pub fn resolve(&self, offsets: &[u64], mut found: impl FnMut(usize, Vec<SourceFrame>)) {
+    pub fn resolve(&self, offsets: &[u64], found: impl FnMut(usize, Vec<SourceFrame>)) {
+        let addresses = offsets.iter().map(|&offset| self.code.address_of(offset));
+        self.look_up(addresses, frames, found);
+    }
+
+    /// Tells `found` the index of each address, and what `find` makes of it. That gives `None` if the
+    /// DWARF refers to something that its context lacks.
+    pub(super) fn look_up<T: Default>(
+        &self,
+        addresses: impl Iterator<Item = Option<u64>>,
+        mut find: impl FnMut(&Context, Option<&mut SplitUnits>, u64) -> Option<T>,
+        mut found: impl FnMut(usize, T),
+    ) {
         let dwarf = Dwarf::new(self);
         let mut by_unit = BTreeMap::<Unit, Vec<(usize, u64)>>::new();
-        for (index, &offset) in offsets.iter().enumerate() {
-            if let Some(address) = self.code.address_of(offset) {
-                by_unit.entry(dwarf.unit_at(address)).or_default().push((index, address));
-            }
+        for (index, address) in addresses.enumerate().filter_map(|(index, it)| Some((index, it?))) {
+            by_unit.entry(dwarf.unit_at(address)).or_default().push((index, address));
         }
         let indexed: HashSet<usize> = dwarf.index.iter().map(|(_, unit)| *unit).collect();
         let search = self.others.split.as_deref();
@@ -78,7 +88,7 @@ impl DwarfFile {
                 }
                 dwarf.allowance.add_lookup();
                 let mut look_in =
-                    |context: &Option<Context>| frames(context.as_ref()?, split.as_mut(), address);
+                    |context: &Option<Context>| find(context.as_ref()?, split.as_mut(), address);
                 // Link-time optimisation and dwz make units refer to one another.
                 let frames = look_in(&context)
                     .or_else(|| look_in(all_units.get_or_insert_with(|| dwarf.context(|_| true))));
@@ -88,8 +98,8 @@ impl DwarfFile {
     }
 }
 
-struct Dwarf {
-    sections: gimli::DwarfSections<SectionReader>,
+pub(super) struct Dwarf {
+    pub sections: gimli::DwarfSections<SectionReader>,
     supplement: Option<Arc<gimli::Dwarf<SectionReader>>>,
     allowance: Rc<Allowance>,
     /// Sorted by address.
@@ -97,7 +107,7 @@ struct Dwarf {
 }
 
 impl Dwarf {
-    fn new(file: &DwarfFile) -> Self {
+    pub fn new(file: &DwarfFile) -> Self {
         let allowance = Rc::new(Allowance::new());
         let load = |elf| SectionReader::load_all(elf, |id| Some(id.name()), &allowance);
         let sections = load(&file.debug);
@@ -149,22 +159,28 @@ impl Dwarf {
     }
 }
 
-/// `None` if the DWARF refers to something that `context` lacks.
-fn frames(
-    context: &Context,
+/// Runs a lookup to its end, with the split units that it asks for.
+pub(super) fn complete<L: LookupContinuation<Buf = SectionReader>>(
+    mut lookup: LookupResult<L>,
     mut split: Option<&mut SplitUnits>,
-    address: u64,
-) -> Option<Vec<SourceFrame>> {
-    let (mut found, mut lookup) = (Vec::new(), context.find_frames(address));
-    let mut frames = loop {
+) -> L::Output {
+    loop {
         match lookup {
-            LookupResult::Output(frames) => break frames.ok()?,
+            LookupResult::Output(output) => return output,
             LookupResult::Load { load, continuation } => {
                 let unit = split.as_mut().and_then(|split| split.load(&load));
                 lookup = continuation.resume(unit.map(Arc::new));
             }
         }
-    };
+    }
+}
+
+fn frames(
+    context: &Context,
+    split: Option<&mut SplitUnits>,
+    address: u64,
+) -> Option<Vec<SourceFrame>> {
+    let (mut found, mut frames) = (Vec::new(), complete(context.find_frames(address), split).ok()?);
     while let Some(frame) = frames.next().ok()? {
         let line = frame.location.and_then(|at| Some((at.file?.to_owned(), at.line?)));
         let function = frame.function.and_then(|name| Some(name.raw_name().ok()?.into_owned()));

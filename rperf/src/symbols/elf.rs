@@ -47,6 +47,8 @@ pub struct Elf {
     pub is_64_bit: bool,
     pub endian: Endianness,
     pub machine: u16,
+    /// Whether it can be loaded anywhere, as a library or a PIE can.
+    pub is_position_independent: bool,
     /// Where the program starts; 0 in most libraries.
     pub entry: u64,
     pub segments: Vec<Segment>,
@@ -103,6 +105,7 @@ impl Elf {
             endian,
             entry: header.e_entry(endian).into(),
             machine: header.e_machine(endian),
+            is_position_independent: header.e_type(endian) == elf::ET_DYN,
             segments: segments.iter().map(segment).collect(),
             sections: sections.iter().map(section).collect(),
             section_names: Vec::new(),

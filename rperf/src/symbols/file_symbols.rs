@@ -99,6 +99,13 @@ impl FileSymbols {
         self.tables().iter().flat_map(|table| table.starts_of(name)).collect()
     }
 
+    /// Whether the symbol table has this name, for a function or for anything else.
+    pub fn has_symbol(&self, name: &str) -> bool {
+        let wanted = format!("\0{name}\0");
+        let mut tables = self.files().filter_map(|elf| elf.section_bytes(".strtab"));
+        tables.any(|names| memchr::memmem::find(&names, wanted.as_bytes()).is_some())
+    }
+
     /// The names of functions in the symbol table that hold this text.
     pub fn names_with(&self, text: &str) -> Vec<String> {
         self.tables().iter().flat_map(|table| table.names_with(text)).collect()

@@ -30,6 +30,12 @@ impl KernelImage {
         Some(Self { table, shift: linked.wrapping_sub(address) })
     }
 
+    /// The file, and the offset in it of the code at a running kernel's address.
+    pub fn code_at(&self, address: u64) -> Option<(&Elf, u64)> {
+        let elf = Some(self.table.elf()).filter(|elf| elf.has_code())?;
+        Some((elf, elf.code_offset_of(address.wrapping_add(self.shift))?))
+    }
+
     /// For a module loaded at `start`, where the kernel puts its `.text`. The places of its other
     /// sections are not recorded.
     pub fn module(mut elf: Elf, start: u64) -> Option<Self> {

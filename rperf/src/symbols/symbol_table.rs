@@ -54,6 +54,10 @@ impl SymbolTable {
         Some(Self { elf: Arc::clone(elf), names, is_complete: kind == elf::SHT_SYMTAB, entries })
     }
 
+    pub fn elf(&self) -> &Elf {
+        &self.elf
+    }
+
     /// The name at `address`, and the stretch around it that has this name.
     pub fn find(&self, address: u64) -> Option<(String, Range<u64>)> {
         let (before, after) =

@@ -129,6 +129,20 @@ pub fn load_program(
     })
 }
 
+pub fn program_id(program: BorrowedFd) -> io::Result<u32> {
+    // A `bpf_prog_info` begins with these two.
+    let mut type_and_id = [0u32; 2];
+    // SAFETY: the address is passed with its array's length.
+    unsafe {
+        call(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, |attr| {
+            attr.info.bpf_fd = program.as_raw_fd() as u32;
+            attr.info.info_len = size_of_val(&type_and_id) as u32;
+            attr.info.info = type_and_id.as_mut_ptr() as u64;
+        })?;
+    }
+    Ok(type_and_id[1])
+}
+
 /// Attaches a program to a tracepoint, for as long as the result stays open. It needs no tracefs.
 pub fn attach_raw_tracepoint(program: BorrowedFd, name: &CStr) -> io::Result<OwnedFd> {
     // SAFETY: the name is a C string.

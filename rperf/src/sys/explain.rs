@@ -132,9 +132,13 @@ pub fn event(name: &str, error: &io::Error) -> Error {
             "its PMU does not support it in this way; try without modifiers, or see `rperf list`"
         }
         Some(libc::EMFILE) => return too_many_files(2 * process::file_limit() as usize),
-        _ => &error.to_string(),
+        Some(libc::EBUSY) => "another tool has its PMU to itself; try again when that has ended",
+        Some(libc::ENODATA) => {
+            "it needs mem-loads-aux as its leader; use --mem-mode without braces"
+        }
+        _ => "please report this, with the output of `rperf doctor --json`",
     };
-    anyhow!("cannot open the event {name}: {cause}")
+    anyhow!("cannot open the event {name} ({error}): {cause}")
 }
 
 /// Older kernels pass the controller on only once the root's `cgroup.subtree_control` has changed.

@@ -5,6 +5,8 @@ pub mod doorbell;
 pub mod explain;
 pub mod perf;
 pub mod perf_ring;
+#[cfg(test)]
+pub mod pmu_model;
 pub mod poller;
 pub mod process;
 pub mod procfs;

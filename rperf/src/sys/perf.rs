@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 pub use perf_event_open_sys::bindings::{self as abi, perf_event_attr as Attr};
 use perf_event_open_sys::ioctls;
 
+use super::explain;
 use crate::machine::{Encoding, Modifiers};
 
 /// Whose activity an event counts.
@@ -37,6 +38,44 @@ pub fn attr(encoding: &Encoding, modifiers: &Modifiers) -> Attr {
     attr
 }
 
+/// Opens the best form of an event that its PMU takes, and gives that form. The error is the one for
+/// the plainest form that the user's modifiers allow.
+pub fn open_best(
+    wanted: Attr,
+    modifiers: &Modifiers,
+    open: impl Fn(&Attr) -> io::Result<PerfEvent>,
+) -> io::Result<(Attr, PerfEvent)> {
+    let types = u64::from(abi::PERF_SAMPLE_BRANCH_TYPE_SAVE);
+    let least_precise = if modifiers.max_precise { 0 } else { wanted.precise_ip() };
+    let mut forms = Vec::new();
+    for precise in (least_precise..=wanted.precise_ip()).rev() {
+        let mut form = wanted;
+        form.set_precise_ip(precise);
+        forms.push(form);
+        // POWER and AMD's BRS refuse to tell the types of branches.
+        if form.branch_sample_type & types != 0 {
+            form.branch_sample_type ^= types;
+            forms.push(form);
+        }
+    }
+    let mut refusal = io::ErrorKind::Unsupported.into();
+    for mut form in forms {
+        refusal = match open(&form) {
+            Ok(event) => return Ok((form, event)),
+            Err(error) if explain::is_unsupported(&error) => error,
+            Err(error) => return Err(error),
+        };
+        // Apple's PMU cannot count guests, and wants to be told so. IBS refuses to be told.
+        if !modifiers.exclude_guest && !modifiers.exclude_host {
+            form.set_exclude_guest(1);
+            if let Ok(event) = open(&form) {
+                return Ok((form, event));
+            }
+        }
+    }
+    Err(refusal)
+}
+
 /// What an event and its inherited copies have counted so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Reading {
@@ -44,6 +83,8 @@ pub struct Reading {
     /// Nanoseconds for which the event was enabled, and those in which it was on a counter.
     pub enabled: u64,
     pub running: u64,
+    /// It is pinned and found no counter, after which the kernel tells nothing of it.
+    pub is_evicted: bool,
 }
 
 #[derive(Debug)]
@@ -61,6 +102,10 @@ impl PerfEvent {
         cpu: Option<u32>,
         leader: Option<&PerfEvent>,
     ) -> io::Result<Self> {
+        #[cfg(test)]
+        if let Some(opened) = super::pmu_model::open(attr, subject, cpu, leader) {
+            return opened.map(Self);
+        }
         let mut attr = *attr;
         attr.read_format |=
             u64::from(abi::PERF_FORMAT_TOTAL_TIME_ENABLED | abi::PERF_FORMAT_TOTAL_TIME_RUNNING);
@@ -96,6 +141,10 @@ impl PerfEvent {
     }
 
     pub fn enable(&self) -> io::Result<()> {
+        #[cfg(test)]
+        if super::pmu_model::is_in_use() {
+            return Ok(());
+        }
         // SAFETY: the argument is a plain integer.
         check(unsafe { ioctls::ENABLE(self.as_raw_fd(), 0) }).map(drop)
     }
@@ -119,9 +168,9 @@ impl PerfEvent {
     /// Also gives the samples that found the ring full, if the event has `PERF_FORMAT_LOST`.
     pub fn read_with_lost(&self) -> io::Result<(Reading, u64)> {
         let mut words = [0u64; 4];
-        rustix::io::read(&self.0, bytemuck::bytes_of_mut(&mut words))?;
+        let is_evicted = rustix::io::read(&self.0, bytemuck::bytes_of_mut(&mut words))? == 0;
         let [count, enabled, running, lost] = words;
-        Ok((Reading { count, enabled, running }, lost))
+        Ok((Reading { count, enabled, running, is_evicted }, lost))
     }
 }
 

@@ -1,7 +1,7 @@
 //! The lines under an expanded row: its callers or its callees.
 
 use super::pane::{Folding, Line, RowName};
-use crate::profile::Profile;
+use crate::profile::{Profile, Unit};
 use crate::view::call_graph::{Call, CallGraphs, Shape};
 use crate::view::call_tree::Node;
 use crate::view::{Options, Order, Row, Table, keys};
@@ -15,8 +15,8 @@ pub struct CallLine {
 
 pub fn shape(options: &Options, profile: &Profile) -> Shape {
     match options.order(profile) {
-        Order::Caller => Shape::Callees,
-        Order::Callee => Shape::Callers,
+        Order::Caller if options.unit == Unit::Samples => Shape::Callees,
+        _ => Shape::Callers,
     }
 }
 
@@ -45,7 +45,8 @@ impl Lister<'_> {
             _ => (row.weight() as f64 * threshold / 100.0) as u64,
         };
         // The graph of a function starts with that function, which the row already shows.
-        let implied = usize::from(options.keys.contains(&&keys::SYMBOL));
+        let implied =
+            usize::from(options.keys.contains(&&keys::SYMBOL) && options.unit != Unit::Branches);
         let (mut name, mut indents) = (RowName::of(row, profile, options), vec![0]);
         self.graphs.walk(nodes, shape(options, profile), floor, |call| {
             let Some(depth) = call.depth.checked_sub(implied) else { return true };

@@ -27,8 +27,13 @@ fn with_branches() -> Profile {
         let stats = &mut profile.layout.events[0].parts[core_type].as_mut().unwrap().branches;
         stats.retype(branch_type, 2, 1, samples);
         stats.0[rperf_common::branch::MISPREDICTED] += if is_mispredicted { samples } else { 0 };
-        let branch =
-            Branch { source, branch_type, is_mispredicted: Some(is_mispredicted), cycles: 0 };
+        let branch = Branch {
+            source,
+            branch_type,
+            is_mispredicted: Some(is_mispredicted),
+            cycles: 0,
+            range: None,
+        };
         add(
             &mut profile,
             Unit::Branches,

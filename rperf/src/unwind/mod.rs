@@ -15,6 +15,7 @@ use rperf_common::config::Arch;
 use rperf_common::fold_log::MAX_FRAMES;
 use rperf_common::unwind::{Cut, Registers, Rule, RuleKind, StackCopy, Step, Target};
 
+pub use self::analysis::{Code, Flow};
 pub use self::file_rules::FileRules;
 pub use self::perf_regs::{from_perf_registers, perf_register_mask};
 

@@ -1,30 +1,73 @@
 //! The sort keys of branches.
 
-use super::keys::{DSO, Key, Needs, SYMBOL, SortKey, Value};
+use rperf_common::branch::Flags;
+
+use super::keys::{COMM, DSO, Key, Needs, SOURCE_LINE, SYMBOL, SortKey, Value};
 use crate::profile::{Branch, Extra, Profile, Sample, branch_type_name};
 
-pub static ALL: [Key; 7] =
-    [&DSO_FROM, &SYMBOL_FROM, &DSO_TO, &SYMBOL_TO, &TYPE, &MISPREDICT, &CYCLES];
-/// perf's, after the command.
-pub static REPORT_ORDER: [Key; 5] =
-    [&super::keys::COMM, &DSO_FROM, &SYMBOL_FROM, &SYMBOL_TO, &CYCLES];
-pub static TOP_ORDER: [Key; 3] = [&TYPE, &SYMBOL_FROM, &SYMBOL_TO];
+pub static ALL: [Key; 9] = [
+    &DSO_FROM,
+    &SYMBOL_FROM,
+    &LINE_FROM,
+    &DSO_TO,
+    &SYMBOL_TO,
+    &LINE_TO,
+    &TYPE,
+    &MISPREDICT,
+    &CYCLES,
+];
+/// A narrow screen leaves out the last ones.
+pub static REPORT_ORDER: [Key; 6] =
+    [&LINE_FROM, &LINE_TO, &SYMBOL_FROM, &SYMBOL_TO, &DSO_FROM, &COMM];
+pub static TOP_ORDER: [Key; 5] = [&TYPE, &LINE_FROM, &LINE_TO, &SYMBOL_FROM, &SYMBOL_TO];
 
 fn branch(profile: &Profile, sample: Sample) -> Branch {
     match profile.extras[sample.extra] {
         Extra::Branch(branch) => branch,
-        _ => Branch {
-            source: sample.location,
-            branch_type: Default::default(),
-            is_mispredicted: None,
-            cycles: 0,
-        },
+        _ => Branch::new(sample.location, Default::default(), Flags(0)),
     }
 }
 
-fn at_source(profile: &Profile, sample: Sample) -> Sample {
+/// The sample as if it were at the branch's source, whose callers it has.
+pub fn at_source(profile: &Profile, sample: Sample) -> Sample {
     Sample { location: branch(profile, sample).source, ..sample }
 }
+
+pub fn is_mispredicted(profile: &Profile, sample: Sample) -> bool {
+    branch(profile, sample).is_mispredicted == Some(true)
+}
+
+/// A function has many branches, so an instruction without a line goes by its offset.
+pub static LINE_TO: SortKey = SortKey {
+    name: "srcline_to",
+    header: "To Source:Line",
+    about: "the line that the branch went to",
+    needs: Needs::BranchLines,
+    code: |profile, sample| match profile.sources.lines.contains_key(&sample.location) {
+        true => (SOURCE_LINE.code)(profile, sample),
+        false => sample.location.index() as u64,
+    },
+    value: |profile, sample| {
+        if profile.sources.lines.contains_key(&sample.location) {
+            return (SOURCE_LINE.value)(profile, sample);
+        }
+        let function = profile.function_at(sample.location);
+        let dso = &profile.dsos[function.dso];
+        // The offset of code without a file is in its function.
+        let is_in_file = !dso.is_kernel && profile.names[dso.path].raw().starts_with('/');
+        let base = &profile.names[if is_in_file { dso.name } else { function.name }];
+        Value::Offset(base.demangled(), profile.locations[sample.location].offset)
+    },
+};
+
+pub static LINE_FROM: SortKey = SortKey {
+    name: "srcline_from",
+    header: "From Source:Line",
+    about: "the line that the branch is in",
+    needs: Needs::BranchLines,
+    code: |profile, sample| (LINE_TO.code)(profile, at_source(profile, sample)),
+    value: |profile, sample| (LINE_TO.value)(profile, at_source(profile, sample)),
+};
 
 static DSO_FROM: SortKey = SortKey {
     name: "dso_from",

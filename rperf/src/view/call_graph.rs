@@ -6,12 +6,13 @@
 use std::cmp::Reverse;
 
 use foldhash::HashMap;
+use indexmap::IndexSet;
 
 use super::call_tree::{Builder, CallTree, Node, ROOT};
 use super::group::{alike_origins, codes};
 use super::keys::{SOURCE_LINE, SYMBOL};
-use super::{Options, Row, Table};
-use crate::profile::{Callers, Id, Location, Profile, Sample};
+use super::{Codes, Options, Row, Table, branch_keys};
+use crate::profile::{Callers, Id, Location, Profile, Sample, Unit};
 
 /// Which end of a stack a graph starts from, in perf's words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,6 +87,9 @@ pub struct CallGraphs {
     /// Under the root is a node for each set of alike origins, labelled with one of them. Every
     /// other label is a location, always the same one for a function.
     tree: CallTree,
+    /// The row of a branch or an access does not follow from its stack. So for those, the nodes under
+    /// the root stand for rows, and are labelled with their places here.
+    rows: Option<IndexSet<Codes>>,
     has_children: bool,
     /// For each node, the weight of the current row's own stacks that pass through it.
     marked: Vec<u64>,
@@ -99,11 +103,19 @@ impl CallGraphs {
         let by_line = options.keys.contains(&&SOURCE_LINE);
         let mut labels = vec![None; profile.locations.len()];
         let mut by_symbol = HashMap::default();
-        for (sample, count) in profile.samples() {
+        let mut rows = (options.unit != Unit::Samples).then(IndexSet::new);
+        let mut passes = options.filter.on(profile);
+        for (sample, count) in profile.counts_of(options.unit) {
             if !table.covers(&profile.origins[sample.origin]) {
                 continue;
             }
-            let base = builder.child(ROOT, alike[sample.origin.index()].index() as u32);
+            let label = match &mut rows {
+                None => alike[sample.origin.index()].index(),
+                Some(_) if !passes(sample) => continue,
+                Some(rows) => rows.insert_full(codes(profile, &options.keys, sample)).0,
+            };
+            let (base, sample) =
+                (builder.child(ROOT, label as u32), branch_keys::at_source(profile, sample));
             let node = builder.stack(base, profile, sample, |location| {
                 Some(*labels[location.index()].get_or_insert_with(|| {
                     let frame = Sample { location, ..sample };
@@ -116,7 +128,7 @@ impl CallGraphs {
         }
         let tree = builder.finish();
         let marked = vec![0; tree.nodes().len()];
-        Self { tree, has_children: options.has_children(profile), marked }
+        Self { tree, rows, has_children: options.has_children(profile), marked }
     }
 
     /// For each of `rows`, where it occurs.
@@ -125,6 +137,13 @@ impl CallGraphs {
         let mut found = vec![Vec::new(); rows.len()];
         let mut passes = options.filter.on(profile);
         for base in self.tree.children(ROOT) {
+            if let Some(rows) = &self.rows {
+                if let Some(&row) = wanted.get(&rows[self.tree.label(base) as usize]) {
+                    let inside = base + 1..self.tree.end(base);
+                    found[row] = inside.filter(|&node| self.tree.own(node) > 0).collect();
+                }
+                continue;
+            }
             let origin = Id::from_index(self.tree.label(base) as usize);
             let mut row_of = HashMap::<u32, Option<usize>>::default();
             for node in base + 1..self.tree.end(base) {

@@ -22,6 +22,8 @@ pub enum Value<'a> {
     },
     /// A source file's short name, and a line of it.
     Line(&'a str, u32),
+    /// An offset in a file or a function.
+    Offset(&'a str, u64),
     Number(i64),
     /// A thread or process, and a name that it had.
     Task(i32, &'a str),
@@ -34,6 +36,7 @@ impl<'a> Value<'a> {
             Self::Text(text) => text.into(),
             Self::Function { name, .. } => name.demangled().into(),
             Self::Line(file, number) => format!("{file}:{number}").into(),
+            Self::Offset(base, offset) => format!("{base}+{offset:#x}").into(),
             Self::Number(number) => number.to_string().into(),
             Self::Task(id, _) => id.to_string().into(),
         }
@@ -45,6 +48,7 @@ impl<'a> Value<'a> {
             Self::Text(text) => (0, text),
             Self::Function { name, .. } => (0, name.raw()),
             Self::Line(file, number) => (number.into(), file),
+            Self::Offset(base, offset) => (offset as i64, base),
             Self::Number(number) => (number, ""),
             Self::Task(id, _) => (id.into(), ""),
         }
@@ -62,6 +66,7 @@ pub enum Needs {
     Cgroups,
     Branches,
     BranchFunctions,
+    BranchLines,
     BranchCycles,
     Loads,
     DataAddresses,
@@ -89,7 +94,9 @@ impl SortKey {
     /// What a table must count for the key to apply. Any will do for a key of [`Unit::Samples`].
     pub fn unit(&self) -> Unit {
         match self.needs {
-            Needs::Branches | Needs::BranchFunctions | Needs::BranchCycles => Unit::Branches,
+            Needs::Branches | Needs::BranchFunctions | Needs::BranchLines | Needs::BranchCycles => {
+                Unit::Branches
+            }
             Needs::Loads | Needs::DataAddresses | Needs::Weight { .. } => Unit::Loads,
             _ => Unit::Samples,
         }

@@ -62,6 +62,8 @@ pub struct Options {
     pub loose_ties: bool,
     /// Keep only the rows that can reach a screen which has not been scrolled.
     pub only_first_rows: bool,
+    /// Rank branches by their mispredictions.
+    pub mispredicted_first: bool,
     pub hide_inlined: bool,
     pub show_samples: bool,
     pub show_period: bool,
@@ -73,8 +75,11 @@ impl Options {
         let filter_keys = || self.filter.conditions.iter().map(|condition| condition.key);
         let needs =
             |what| self.keys.iter().copied().chain(filter_keys()).any(|key| key.needs == what);
+        let (lines, is_plain) =
+            (needs(Needs::Lines) || needs(Needs::BranchLines), self.unit == Unit::Samples);
         Detail {
-            precision: if needs(Needs::Lines) {
+            names: true,
+            precision: if lines {
                 Precision::Instruction
             } else if needs(Needs::Functions) || needs(Needs::BranchFunctions) {
                 Precision::Function
@@ -83,13 +88,16 @@ impl Options {
             },
             threads: needs(Needs::Threads),
             inlined: !self.hide_inlined,
-            lines: needs(Needs::Lines),
+            lines,
             cpus: needs(Needs::Cpus),
             cgroups: needs(Needs::Cgroups),
-            stacks: self.unit == Unit::Samples && (self.children || self.call_graph.is_some()),
+            stacks: is_plain && (self.children || self.call_graph.is_some()),
             extras: Extras {
                 branches: self.unit == Unit::Branches,
                 cycles: needs(Needs::BranchCycles),
+                ranges: false,
+                branch_lines: false,
+                callers: !is_plain,
                 loads: self.unit == Unit::Loads,
                 weights: self.keys.iter().any(|key| matches!(key.needs, Needs::Weight { .. })),
                 data_addresses: needs(Needs::DataAddresses),
@@ -97,14 +105,14 @@ impl Options {
         }
     }
 
-    /// Only plain samples have callers.
     fn has_stacks(&self, profile: &Profile) -> bool {
-        profile.layout.has_stacks && self.unit == Unit::Samples
+        profile.layout.has_stacks && (self.unit == Unit::Samples || profile.layout.has_extra_stacks)
     }
 
-    /// A hierarchy adds rows up, and inclusive counts do not add up.
+    /// A hierarchy adds rows up, and inclusive counts do not add up. A caller has no branch or access
+    /// of its own for the keys to tell of.
     pub fn has_children(&self, profile: &Profile) -> bool {
-        self.children && self.has_stacks(profile) && !self.hierarchy
+        self.children && self.has_stacks(profile) && !self.hierarchy && self.unit == Unit::Samples
     }
 
     pub fn shown_call_graph(&self, profile: &Profile) -> Option<CallGraph> {
@@ -141,6 +149,8 @@ pub struct Table {
     pub net: foldhash::HashMap<Codes, i128>,
     /// In a table of branches. No filter changes them.
     pub branches: Option<BranchStats>,
+    /// In a table of branches, by the codes of each row that has any.
+    pub mispredicted: foldhash::HashMap<Codes, u64>,
     /// In a table of memory accesses, by each row's codes.
     pub latencies: foldhash::HashMap<Codes, latency::Latencies>,
     /// The period that is 100%.
@@ -204,16 +214,49 @@ pub fn tables(profile: &Profile, options: &Options) -> Vec<Table> {
         if options.unit == Unit::Loads {
             table.latencies = latency::by_row(profile, options, table);
         }
+        if options.unit == Unit::Branches {
+            table.mispredicted = mispredicted_by_row(profile, options, table);
+        }
+        let is_reordered = options.mispredicted_first && !table.mispredicted.is_empty();
         let ties = match options.max_rows.filter(|_| !options.hierarchy) {
+            _ if is_reordered => Ties::Among(usize::MAX),
             _ if options.only_first_rows => Ties::OnlyFirst,
             _ if options.loose_ties => Ties::Loose,
             limit => Ties::Among(limit.unwrap_or(usize::MAX)),
         };
         let all = table.rows.len();
         row::rank(&mut table.rows, |row| row, ties, profile, &options.keys);
+        if is_reordered {
+            table.rows.sort_by_cached_key(|row| {
+                std::cmp::Reverse(table.mispredicted.get(&row.codes).copied())
+            });
+        }
         table.dropped_rows = all - table.rows.len();
     }
     tables
+}
+
+/// In a hierarchy, for the rows of every level.
+fn mispredicted_by_row(
+    profile: &Profile,
+    options: &Options,
+    table: &Table,
+) -> foldhash::HashMap<Codes, u64> {
+    let (mut rows, mut passes) =
+        (foldhash::HashMap::<Codes, u64>::default(), options.filter.on(profile));
+    for (sample, count) in profile.counts_of(Unit::Branches) {
+        if branch_keys::is_mispredicted(profile, sample)
+            && table.covers(&profile.origins[sample.origin])
+            && passes(sample)
+        {
+            let codes = group::codes(profile, &options.keys, sample);
+            for length in if options.hierarchy { 1 } else { codes.len() }..=codes.len() {
+                let sum = rows.entry(codes[..length].into()).or_default();
+                *sum = sum.saturating_add(count.samples);
+            }
+        }
+    }
+    rows
 }
 
 fn table(
@@ -254,6 +297,7 @@ fn table(
         cut_stacks,
         net: Default::default(),
         branches: (options.unit == Unit::Branches).then_some(missed.branches),
+        mispredicted: Default::default(),
         latencies: Default::default(),
         whole: if options.relative { shown.period } else { total.period },
         dropped_rows: 0,

@@ -84,6 +84,7 @@ proptest! {
                 *expected.entry(name.into()).or_default() += period;
             }
         }
+        profile.layout.has_stacks = true;
         let table = &tables(&profile, &Options { merge: true, ..options() })[0];
         let name = |row: &Row| profile.names[profile.function_at(row.example.location).name].raw();
         let found = table.rows.iter().map(|row| (name(row).to_owned(), row.children.period));

@@ -9,7 +9,7 @@ use std::process::Command;
 use libtest_mimic::{Completion, Trial};
 use rperf::profile::{BranchStats, Detail, Extras};
 use rperf::sources::bpf::TestRun;
-use rperf_common::branch::{Entry, Flags};
+use rperf_common::branch::{Entry, Flags, with_ranges};
 use rperf_common::fold_log::{Kind, Record};
 use rperf_common::load::Load;
 use serde_json::Value;
@@ -152,8 +152,8 @@ fn twin_branches(folder: &Path) {
         for samples in raw::samples(&file).chunks(100) {
             for entries in samples.iter().map(raw::entries) {
                 program.sample_branches(&entries).unwrap();
-                for [from, to, flags] in entries {
-                    *fed.entry([from, to, flags & Flags::mask(true)]).or_default() += 1;
+                for entry in with_ranges(&entries, Flags::mask(true, true)) {
+                    *fed.entry(entry).or_default() += 1;
                 }
             }
             drain(&mut program, |kind, count, values, key| match kind {

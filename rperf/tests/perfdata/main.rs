@@ -1,12 +1,15 @@
 //! Reads recordings that the tests write themselves, and those in the folder `RPERF_CORPUS`.
 
 mod annotate;
+mod branch_rows;
 mod corpus;
 mod damage;
 mod format;
 mod hardware;
+mod pgo;
 mod raw;
 mod reading;
+mod stepping;
 mod symbols;
 mod writer;
 
@@ -29,10 +32,12 @@ macro_rules! trials {
 fn main() {
     let topics = [
         annotate::trials,
+        branch_rows::trials,
         corpus::trials,
         damage::trials,
         format::trials,
         hardware::trials,
+        pgo::trials,
         symbols::trials,
     ];
     let trials: Vec<Trial> = topics.iter().flat_map(|trials| trials()).collect();

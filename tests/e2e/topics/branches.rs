@@ -10,6 +10,9 @@ crate::tests! {
     a_filter_keeps_only_its_branches,
     a_recording_keeps_the_branches,
     the_doctor_sees_branches,
+    each_branch_has_its_callers,
+    a_kernel_stack_goes_on_into_user_code,
+    kernel_branches_have_types,
     the_agent_counts_branches_by_type,
 }
 
@@ -66,4 +69,31 @@ fn the_agent_counts_branches_by_type() {
     let calls = calls.filter(|line| line.contains("type=\"CALL\""));
     let calls: f64 = calls.map(|line| word_after(line, "} ").parse::<f64>().unwrap()).sum();
     assert_near(100.0 * calls / agent.metric("rperf_branches_total"), 40.0, 5.0, text);
+}
+
+fn each_branch_has_its_callers() {
+    let flags = format!("-b -g {SAMPLING} -s symbol_from");
+    let text =
+        rperf(&format!("top --stdio {flags} -- {}", workload("descend=3 [ branch-mix=300 ]")));
+    let lines = Vec::from_iter(text.stdout.lines());
+    assert!(has_in_order(&lines, &["] mix_callee", "-mix_caller", "descend", "descend"]), "{text}");
+    println!("{text}");
+}
+
+/// POWER's kernel puts a zero in a callchain for each frame that it doubts.
+fn a_kernel_stack_goes_on_into_user_code() {
+    let stacks = Stacks::of("-g -e cycles -c 1000003", &workload("descend=3 [ random=300 ]"));
+    let reading = stacks.period(|stack| has_in_order(stack, &["vfs_read"]));
+    let joined = stacks.period(|stack| has_in_order(stack, &["descend", "vfs_read"]));
+    assert!(reading > 0 && joined > reading * 9 / 10, "{}", stacks.0);
+}
+
+fn kernel_branches_have_types() {
+    let profile = profile("-j any,k -e cycles -c 1000003", &workload("random=300"));
+    let rows = || profile.rows().containing("dso_from", "kernel");
+    let calls = rows().with("branch_type", "CALL").samples();
+    assert!(
+        calls > 0 && rows().with("branch_type", "N/A").samples() < rows().samples() / 10,
+        "{profile}"
+    );
 }

@@ -10,6 +10,8 @@ crate::tests! {
     an_event_of_one_pmu_samples_only_there,
     software_events_split_by_core_type,
     list_names_every_core_type,
+    throttled_cycles_are_counted_as_unsampled [Guest],
+    events_that_take_turns_say_what_they_missed [Guest],
 }
 
 /// The names of two core PMUs, and a workload that runs `first` on one and `second` on the other.
@@ -77,4 +79,28 @@ fn software_events_split_by_core_type() {
 fn list_names_every_core_type() {
     let list = rperf("list").success();
     assert!(core_pmus().iter().all(|(pmu, _)| list.stdout.contains(pmu)), "{list}");
+}
+
+/// An emulated CPU counts a cycle for each nanosecond.
+fn throttled_cycles_are_counted_as_unsampled() {
+    let _throttling = Setting::kernel("perf_cpu_time_max_percent", "99");
+    let _rate = Setting::kernel("perf_event_max_sample_rate", "250");
+    let profile = profile("-e cycles -c 400000 --hybrid-merge", &workload("spin=first:500"));
+    let [sampled, unsampled] = [profile.rows().period(), profile.total(|table| table.unsampled)];
+    assert!(unsampled > sampled && profile.notes().contains("throttled"), "{profile}");
+    assert_near((sampled + unsampled) as f64 / 1e6, 500.0, 150.0, &profile);
+}
+
+/// The emulated PMU has seven counters.
+fn events_that_take_turns_say_what_they_missed() {
+    let ([pmu, _], _) = on_two_pmus("", "");
+    let events = (0..14).map(|index| format!("-e {pmu}/cpu_cycles,name=cycles{index}/ "));
+    let steps = workload(&format!("pin={} spin=first:1000", core_pmus()[0].1));
+    let profile = profile(&format!("{} -c 10000000", String::from_iter(events)), &steps);
+    assert_eq!(profile.tables().count(), 14, "{profile}");
+    for table in profile.tables() {
+        assert!(table.unsampled > table.period / 4, "{}: {profile}", table.event);
+        assert_near((table.period + table.unsampled) as f64 / 1e6, 1000.0, 300.0, &profile);
+    }
+    assert!(profile.notes().contains("took turns"), "{profile}");
 }

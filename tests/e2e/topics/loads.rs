@@ -5,6 +5,7 @@ use crate::harness::*;
 crate::tests! {
     needs [Root];
     faults_are_found_in_their_variable,
+    an_access_has_its_callers,
     the_kernels_data_source_is_read,
     the_kernel_accepts_the_branch_sampler,
 }
@@ -21,6 +22,17 @@ fn faults_are_found_in_their_variable() {
     let weightless = profile.rows().with("local_weight", 0).with("local_ins_lat", 0);
     assert_eq!(weightless.with("mem", "N/A").samples(), profile.rows().samples(), "{profile}");
     profile.assert_balanced();
+}
+
+fn an_access_has_its_callers() {
+    let flags = format!("{FAULTS} --mem-mode -g -s sym --symbols touch_variable");
+    let text =
+        rperf(&format!("top --stdio {flags} -- {}", workload("descend=3 [ touch-variable ]")));
+    let lines = Vec::from_iter(text.stdout.lines());
+    assert!(
+        has_in_order(&lines, &["touch_variable", "descend", "descend", "descend", "_start"]),
+        "{text}"
+    );
 }
 
 fn the_kernels_data_source_is_read() {

@@ -15,6 +15,7 @@ mod core_types;
 mod counting;
 mod debug_files;
 mod diff;
+mod doctor;
 mod errors;
 mod events;
 mod files;
@@ -47,4 +48,4 @@ mod tui;
 mod unprivileged;
 mod wide;
 
-topics!(counting events processes files totals symbols debug_files naming stacks roots foreign_files kernel output recording annotate agent flamegraph diff errors privileges unprivileged stalls tui core_types hybrid branches loads stat like_perf generated hostile_programs hostile_names shared_folders interruptions machine service wide lockdown);
+topics!(counting events processes files totals symbols debug_files naming stacks roots foreign_files kernel output recording annotate agent flamegraph diff errors privileges unprivileged stalls tui core_types hybrid branches loads doctor stat like_perf generated hostile_programs hostile_names shared_folders interruptions machine service wide lockdown);

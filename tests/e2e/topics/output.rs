@@ -97,7 +97,7 @@ fn the_collector_reports_its_cost() {
     // SAFETY: the call takes a number and gives one.
     let cpus = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) } as u64;
     // The set of a command's pids takes 512 KiB.
-    let budget = (cpus * 256 + 64 + 512) << 10;
+    let budget = (cpus * 256 + 128 + 512) << 10;
     assert!((1..=budget).contains(&collector.kernel_bytes), "{profile}");
 }
 

@@ -9,6 +9,7 @@ crate::tests! {
     none_of_many_distinct_stacks_is_dropped_or_merged,
     stacks_are_whole_after_an_exec,
     kernel_and_user_frames_join_in_a_system_call,
+    kernel_and_user_frames_join_with_a_precise_event,
     kernel_and_user_frames_join_in_a_page_fault,
     a_stack_of_64_kib_is_whole,
     a_stack_of_900_frames_is_whole,
@@ -71,6 +72,16 @@ fn kernel_and_user_frames_join_in_a_system_call() {
     stacks.assert_right("descend", |stack| descends(stack, 5));
     let joined = stacks.period(|stack| has_in_order(stack, &["descend", "vfs_read", "chacha"]));
     assert!(joined > 80_000_000, "{}", stacks.0);
+}
+
+/// The kernel makes a precise event's callchain early, and begins it with a context mark.
+fn kernel_and_user_frames_join_with_a_precise_event() {
+    let flags = stack_flags().replace("cpu-clock", "cpu-clock:p");
+    let stacks = Stacks::of(&flags, &workload("descend=5 [ random=200 ]"));
+    let is_reading = |stack: &[&str]| has_in_order(stack, &["descend", "vfs_read", "chacha"]);
+    let calls_itself = |stack: &[&str]| stack[stack.len() - 1] == stack[stack.len() - 2];
+    assert!(flags.contains(":p") && stacks.period(is_reading) > 80_000_000, "{}", stacks.0);
+    assert_eq!(stacks.period(|it| is_reading(it) && calls_itself(it)), 0, "{}", stacks.0);
 }
 
 fn kernel_and_user_frames_join_in_a_page_fault() {

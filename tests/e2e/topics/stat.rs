@@ -234,7 +234,7 @@ fn wrong_usage_gets_one_line() {
         ("-r 0", "--repeat"),
         ("-I 0", "millisecond"),
         ("-j -x,", "--json"),
-        ("--topdown", "--topdown"),
+        ("--per-core", "--per-core"),
         ("-i", "-p"),
     ] {
         rperf(&format!("stat {flags} -- true")).assert_refusal(2, &[word]);

@@ -68,7 +68,7 @@ pub fn run(
 }
 
 /// The same recording with its samples many times over. The new records go after all the rest.
-fn repeated(file: &[u8]) -> Option<Vec<u8>> {
+pub fn repeated(file: &[u8]) -> Option<Vec<u8>> {
     const SAMPLE: [u8; 4] = 9_u32.to_le_bytes();
     const FINISHED_ROUND: [u8; 8] = [68, 0, 0, 0, 0, 0, 8, 0];
     let word = |at: usize| Some(u64::from_le_bytes(*file.get(at..)?.first_chunk()?) as usize);

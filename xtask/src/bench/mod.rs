@@ -9,6 +9,7 @@ mod footprint;
 mod large;
 mod large_inputs;
 mod measure;
+mod pgo;
 mod recording;
 mod report;
 mod scenarios;
@@ -34,7 +35,7 @@ use crate::{run, tools};
 #[derive(clap::Args)]
 pub struct Options {
     /// The scenarios to run [default: all]
-    #[arg(value_name = "SCENARIO", value_parser = PossibleValuesParser::new(SCENARIOS.iter().map(|scenario| scenario.name).chain([annotate::NAME, stat::NAME, recording::NAME, soak::NAME, large::NAME, felt::NAME, branches::NAME])))]
+    #[arg(value_name = "SCENARIO", value_parser = PossibleValuesParser::new(SCENARIOS.iter().map(|scenario| scenario.name).chain([annotate::NAME, stat::NAME, recording::NAME, soak::NAME, large::NAME, felt::NAME, branches::NAME, pgo::NAME])))]
     scenarios: Vec<String>,
     /// How long each tool runs
     #[arg(long, default_value_t = 60, value_parser = value_parser!(u64).range(3..=86_400))]
@@ -51,6 +52,9 @@ pub struct Options {
     /// The folder of recordings, for the `branches` scenario
     #[arg(long, value_name = "DIR", env = "RPERF_CORPUS")]
     corpus: Option<PathBuf>,
+    /// A perf.data with branch stacks, and its program, for the `pgo` scenario
+    #[arg(long, num_args = 2, value_names = ["RECORDING", "BINARY"])]
+    lbr: Vec<PathBuf>,
     /// The command that runs perf, which may be several words
     #[arg(long, value_name = "COMMAND", env = "RPERF_PEER_PERF", default_value = "perf")]
     perf: String,
@@ -116,6 +120,14 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
                 "\nThe `{}` scenario is skipped: it needs perf and RPERF_CORPUS.",
                 branches::NAME
             ),
+        }
+    }
+    if is_chosen(pgo::NAME.to_owned()) {
+        match &options.lbr[..] {
+            [recording, binary] => {
+                print!("{}", pgo::run(shell, &rperf, &options.perf, [recording, binary])?)
+            }
+            _ => println!("\nThe `{}` scenario is skipped: it needs --lbr.", pgo::NAME),
         }
     }
     if is_chosen(annotate::NAME.to_owned()) {

@@ -89,7 +89,7 @@ const HYBRID: Guest = Guest {
     cpus: 4,
     command_line: "RPERF_GUEST_HYBRID=1",
     device_tree: Some(include_str!("hybrid.dts")),
-    tests: &[&["hybrid::", "stat::", "counting::"], EVERY_KERNEL],
+    tests: &[&["hybrid::", "stat::", "counting::", "doctor::"], EVERY_KERNEL],
 };
 
 pub const GUESTS: &[Guest] = &[

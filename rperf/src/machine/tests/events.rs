@@ -183,7 +183,7 @@ fn refusals_name_the_cause() {
 fn every_listed_event_resolves_on_the_listed_pmus() {
     for sysfs in [Sysfs::alder_lake(), Sysfs::phone(), Sysfs::server(), Sysfs::with_cpus("0")] {
         let machine = sysfs.read();
-        let catalog = machine.catalog();
+        let catalog = machine.catalog().unwrap();
         assert_eq!(catalog.iter().any(|listed| listed.name == "cycles"), machine.has_core_pmu());
         for listed in catalog.iter().filter(|listed| listed.kind != EventKind::Software) {
             for name in listed.aliases.iter().chain([&listed.name]) {

@@ -2,6 +2,7 @@ mod core_types;
 mod cpu_sets;
 mod events;
 mod names;
+mod vendor;
 
 use std::fmt::Debug;
 

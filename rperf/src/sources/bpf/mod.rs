@@ -2,6 +2,7 @@
 
 mod btf;
 mod decode;
+mod log;
 mod members;
 mod object;
 mod pacing;
@@ -16,16 +17,17 @@ use rperf_common::fold_log::{NEW_PROGRAM, WOKEN_FOR_PROCESSES};
 use rperf_common::unwind::Method;
 
 pub(super) use self::decode::{Half, LogDecoder};
+pub use self::log::SamplerLog;
 use self::members::Followed;
 use self::pacing::Pacing;
 use self::programs::Programs;
-pub use self::queries::KernelNames;
+pub use self::queries::{KernelCode, KernelNames};
 pub use self::test_run::TestRun;
 use super::choose::Chosen;
 use super::coverage::{Attachment, Coverage};
 use super::live::Tell;
 use super::side_band::{Rings, SAMPLES_READY, SideBand};
-use super::{Drained, Plan};
+use super::{Drained, Payload, Plan};
 use crate::sys::doorbell::Doorbell;
 use crate::sys::perf::PerfEvent;
 use crate::sys::poller::Poller;
@@ -97,6 +99,18 @@ impl Sampler {
     /// `None` if kernel names are hidden from this user.
     pub fn kernel_names(&self) -> Result<Option<KernelNames>> {
         KernelNames::are_allowed().then(|| KernelNames::load(&self.programs.object)).transpose()
+    }
+
+    /// For the types of the kernel's branches, where the PMU tells none.
+    pub fn kernel_code(&self, plan: &Plan) -> Result<Option<KernelCode>> {
+        let has_branches = matches!(plan.payload, Payload::Branches(_));
+        has_branches.then(|| KernelCode::load(&self.programs.object)).transpose()
+    }
+
+    /// All the samplers write to one log.
+    pub fn log(&self) -> Option<Result<SamplerLog>> {
+        let Programs { for_cpus, for_threads, .. } = &self.programs;
+        for_cpus.iter().chain(for_threads).next().map(|program| SamplerLog::of(program.as_fd()))
     }
 
     /// Begins to follow the target's processes, and gives those that are running.

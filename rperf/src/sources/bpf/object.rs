@@ -18,6 +18,8 @@ use crate::sys::{bpf, explain};
 struct Aligned<T: ?Sized>(T);
 
 static OBJECT: &Aligned<[u8]> = &Aligned(*include_bytes!("../../../bpf/rperf.bpf.o"));
+/// The same programs, which also tell through aya-log what they see.
+static LOGGED: &Aligned<[u8]> = &Aligned(*include_bytes!("../../../bpf/logged.bpf.o"));
 
 /// The number of entries and the size of each, for a map that is sized at run time.
 #[derive(Clone, Copy)]
@@ -34,8 +36,9 @@ pub struct BpfObject {
 
 impl BpfObject {
     /// Creates the maps that all instances share.
-    pub fn open(sizes: &[MapSize]) -> Result<Self> {
-        let object = Object::parse(&OBJECT.0).context("the built-in BPF object is damaged")?;
+    pub fn open(sizes: &[MapSize], is_logged: bool) -> Result<Self> {
+        let bytes = if is_logged { &LOGGED.0 } else { &OBJECT.0 };
+        let object = Object::parse(bytes).context("the built-in BPF object is damaged")?;
         let mut opened = Self { object, maps: HashMap::new() };
         opened.resize(sizes)?;
         Ok(opened)
@@ -54,7 +57,9 @@ impl BpfObject {
                 None if name == "DOORBELL" => map.set_max_entries(page_size() as u32),
                 None => {}
             }
-            let created = bpf::create_map(&format!("rperf_{}", name.to_lowercase()), map);
+            // aya-log finds its ring by name.
+            let own_name = format!("rperf_{}", name.to_lowercase());
+            let created = bpf::create_map(if name == "AYA_LOGS" { name } else { &own_name }, map);
             let created = created.map_err(|error| explain::bpf("create a BPF map", &error))?;
             self.maps.insert(name.clone(), created);
         }

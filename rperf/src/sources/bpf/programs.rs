@@ -3,7 +3,7 @@
 use std::os::fd::OwnedFd;
 
 use anyhow::Result;
-use rperf_common::branch::{Entry, Flags, MAX_ENTRIES};
+use rperf_common::branch::{Entry, MAX_ENTRIES};
 use rperf_common::config::{ANY_UID, Config, KernelOffsets};
 use rperf_common::fold_log::{MAX_LOG_WORDS, MAX_RECORD_WORDS, STACK_RECORD_WORDS};
 use rperf_common::members::Members;
@@ -78,7 +78,7 @@ impl Programs {
             single("RULES", size_of::<RuleCache>(), plan.unwinding == Some(Method::Rules)),
             single("MEMBERS", size_of::<Members>(), plan.has_members()),
         ];
-        let object = BpfObject::open(&[&by_cpu[..], &shared].concat())?;
+        let object = BpfObject::open(&[&by_cpu[..], &shared].concat(), plan.logs_bpf)?;
         let mut reader = KernelReader::load(&object)?;
         let (pid_level, pid_namespace) = reader.pid_namespace()?;
         let (is_command, (_, target)) = (plan.target.scope == Scope::Command, this_machine()?);
@@ -95,6 +95,8 @@ impl Programs {
             address_mask: target.address_mask,
             // A wake costs more than finishing a walk, so at a low rate those wait for the next drain.
             misses_per_wake: if is_slow { 32 } else { 3 },
+            attaches_branches: matches!(plan.payload, Payload::Branches(_)).into(),
+            attaches_loads: (plan.payload == Payload::Load).into(),
             offsets: offsets(reader.btf()?, plan.payload == Payload::Load)?,
             ..extra_settings(plan.detail.extras)
         };
@@ -125,7 +127,7 @@ impl Programs {
         self.regions.states().for_each(|state| state.copy_allowance.set(copy_words));
 
         let name = match plan.payload {
-            Payload::Nothing if plan.unwinding.is_some() => "rperf_stack",
+            _ if plan.unwinding.is_some() => "rperf_stack",
             Payload::Nothing => "rperf_sample",
             Payload::Branches(_) => "rperf_branches",
             Payload::Load => "rperf_loads",
@@ -138,6 +140,7 @@ impl Programs {
                     only_members: only_members.into(),
                     skips_idle: chosen.event.modifiers.exclude_idle.into(),
                     weight_mask: plan.machine.weight_mask(&chosen.event),
+                    samples_every_op: chosen.event.samples_every_op().into(),
                     ..self.config
                 };
                 self.object.load(name, &config)
@@ -157,7 +160,7 @@ impl Programs {
 /// The settings that say what is kept of branches and memory accesses.
 pub fn extra_settings(extras: Extras) -> Config {
     Config {
-        branch_flag_mask: Flags::mask(extras.cycles),
+        branch_flag_mask: extras.branch_mask(),
         weight_mask: u64::MAX,
         keep_weights: extras.weights.into(),
         keep_data_addresses: extras.data_addresses.into(),
@@ -180,13 +183,15 @@ fn log_words(is_large: bool) -> Result<usize> {
 }
 
 pub fn offsets(btf: &mut Btf, reads_loads: bool) -> Result<KernelOffsets> {
-    let mut of_load = |field| if reads_loads { btf.offset(field) } else { Ok(0) };
+    let reads_sample_data = reads_loads || cfg!(target_arch = "powerpc64");
+    let mut of_sample = |field| if reads_sample_data { btf.offset(field) } else { Ok(0) };
     Ok(KernelOffsets {
-        context_data: of_load("bpf_perf_event_data_kern.data")?,
-        data_flags: of_load("perf_sample_data.sample_flags")?,
-        data_source: of_load("perf_sample_data.data_src")?,
-        data_weight: of_load("perf_sample_data.weight")?,
-        data_address: of_load("perf_sample_data.addr")?,
+        context_data: of_sample("bpf_perf_event_data_kern.data")?,
+        data_flags: of_sample("perf_sample_data.sample_flags")?,
+        data_source: of_sample("perf_sample_data.data_src")?,
+        data_weight: of_sample("perf_sample_data.weight")?,
+        data_address: of_sample("perf_sample_data.addr")?,
+        data_ip: of_sample("perf_sample_data.ip")?,
         task_pid: btf.offset("task_struct.pid")?,
         task_tgid: btf.offset("task_struct.tgid")?,
         task_comm: btf.offset("task_struct.comm")?,

@@ -1,4 +1,4 @@
-//! Questions that rperf puts to the kernel through its two query programs.
+//! Questions that rperf puts to the kernel through its query programs.
 
 use std::cell::RefCell;
 use std::ffi::CStr;
@@ -90,6 +90,20 @@ impl KernelReader {
         let mut steps = [&self.to_files[..], &[8 * event as u64], &self.to_position].concat();
         let (position, task) = (steps.pop().unwrap_or(0), self.word(0)?);
         Ok(steps.into_iter().try_fold(task, |base, offset| self.word(base + offset))? + position)
+    }
+}
+
+/// Reads the kernel's instructions as they are now, after all its patching of itself.
+pub struct KernelCode(Query);
+
+impl KernelCode {
+    pub fn load(object: &BpfObject) -> Result<Self> {
+        Query::load(object, "rperf_code", "CODE").map(Self)
+    }
+
+    /// Enough bytes for one instruction; zeros where nothing can be read.
+    pub fn read(&mut self, address: u64) -> Option<&[u8]> {
+        self.0.ask(address).ok()?.get(..16)
     }
 }
 

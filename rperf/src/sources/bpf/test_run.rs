@@ -25,10 +25,21 @@ pub struct TestRun {
 impl TestRun {
     pub fn load(extras: Extras) -> Result<Self> {
         let log_words = LARGE_LOG_BYTES / 8;
-        let object = BpfObject::open(&[
-            MapSize { name: "REGIONS", entries: 1, value_bytes: Regions::bytes_each(log_words) },
-            MapSize { name: "SCRATCH", entries: 1, value_bytes: size_of::<[Entry; MAX_ENTRIES]>() },
-        ])?;
+        let object = BpfObject::open(
+            &[
+                MapSize {
+                    name: "REGIONS",
+                    entries: 1,
+                    value_bytes: Regions::bytes_each(log_words),
+                },
+                MapSize {
+                    name: "SCRATCH",
+                    entries: 1,
+                    value_bytes: size_of::<[Entry; MAX_ENTRIES]>(),
+                },
+            ],
+            false,
+        )?;
         let config = Config {
             arch: this_machine()?.0 as u64,
             log_words: log_words as u64,

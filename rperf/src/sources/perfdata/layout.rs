@@ -85,6 +85,9 @@ pub fn describe(
         has_stacks: detail.stacks && has_chains,
         has_unchecked_stacks: !shown().all(|event| event.attr.samples(abi::PERF_SAMPLE_STACK_USER)),
         has_branches: detail.extras.branches && shown().any(|event| event.attr.has_branches()),
+        has_instructions: false,
+        has_ranges: detail.extras.ranges && shown().any(|event| event.attr.has_branches()),
+        has_extra_stacks: has_chains && detail.stacks && detail.extras.callers,
         has_loads: detail.extras.loads && shown().any(|event| event.attr.has_loads()),
     };
     (layout, places)

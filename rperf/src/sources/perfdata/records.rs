@@ -11,6 +11,7 @@ use perf_event_open_sys::bindings as abi;
 use super::events::Events;
 use super::features::Features;
 use super::layout;
+use crate::machine::IBS_OP;
 use crate::perf::Event;
 use crate::perf::record::{Mode, Record};
 use crate::perf::sample::Sample;
@@ -162,8 +163,11 @@ impl<'a, S: Sink> Records<'a, S> {
             self.times = (self.times.0.min(sample.time), self.times.1.max(sample.time));
         }
         self.progress.has_stacks |= self.detail.stacks && attr.samples(abi::PERF_SAMPLE_CALLCHAIN);
-        let recorded =
-            Recorded { sample, mode, attr: &attr, time: self.progress.records, core_type: 0 };
+        let name = &self.events.all[usize::from(event)].name;
+        let is_any_op =
+            self.detail.extras.loads && name.as_ref().is_some_and(|it| it.starts_with(IBS_OP));
+        let time = self.progress.records;
+        let recorded = Recorded { sample, mode, attr: &attr, time, core_type: 0, is_any_op };
         let mut count = |events: &mut Events, counted: u16, period| {
             events.all[usize::from(counted)].has_samples = true;
             let Sample { pid, tid, cpu, cgroup, .. } = recorded.sample;

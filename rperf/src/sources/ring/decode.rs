@@ -20,6 +20,7 @@ pub(super) fn attrs(chosen: &[Chosen]) -> Vec<Attr> {
 pub struct RingDecoder {
     pub replay: Replay,
     attrs: Vec<Attr>,
+    samples_every_op: Vec<bool>,
     machine: crate::machine::Machine,
 }
 
@@ -27,7 +28,8 @@ impl RingDecoder {
     pub fn new(plan: &Plan, chosen: &[Chosen]) -> Result<Self> {
         let mut replay = Replay::new(plan.detail);
         replay.machine = Some(this_machine()?);
-        Ok(Self { replay, attrs: attrs(chosen), machine: plan.machine.clone() })
+        let samples_every_op = chosen.iter().map(|it| it.event.samples_every_op()).collect();
+        Ok(Self { replay, attrs: attrs(chosen), samples_every_op, machine: plan.machine.clone() })
     }
 
     /// Reads the names of the threads that are running, of which no record will tell.
@@ -52,7 +54,8 @@ impl RingDecoder {
         let attr = &self.attrs[usize::from(event)];
         let Some(sample) = sample::Sample::parse(record.body, attr) else { return };
         let core_type = self.machine.core_type_of(sample.cpu) as u16;
-        let recorded = Recorded { sample, mode: record.mode(), attr, time, core_type };
+        let is_any_op = self.samples_every_op[usize::from(event)];
+        let recorded = Recorded { sample, mode: record.mode(), attr, time, core_type, is_any_op };
         let thread = &mut self.replay.thread(&recorded, event, sink);
         self.replay.sample(&recorded, (thread, sample.id), true, sink);
     }

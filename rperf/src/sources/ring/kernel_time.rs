@@ -126,7 +126,7 @@ impl KernelTime {
                 drained.accounts.note(match () {
                     () if is_privileged => PRIVILEGED,
                     () if forks > 0 => SHORT_TASKS,
-                    () => unsampled::WHY,
+                    () => unsampled::why(true),
                 });
             }
         }

@@ -47,7 +47,12 @@ pub fn mispredicted_tables(profile: &Profile, options: &Options, event: usize) -
 }
 
 fn ends(options: &Options) -> Options {
-    Options { keys: vec![&SYMBOL_FROM, &SYMBOL_TO], hierarchy: false, ..options.clone() }
+    Options {
+        keys: vec![&SYMBOL_FROM, &SYMBOL_TO],
+        hierarchy: false,
+        mispredicted_first: false,
+        ..options.clone()
+    }
 }
 
 pub fn most_mispredicted(app: &App, profile: &Profile, width: usize) -> Vec<Line<'static>> {

@@ -54,7 +54,9 @@ pub fn render(
         None => vec![" ".repeat(width).into()],
     };
     lines.push(join(slots.iter().map(header)).style(theme::BOLD.underlined()));
-    let heaviest = pane.lines.first().map_or(0, |line| pane.row(line).weight());
+    // The first row is the heaviest, unless branches are ranked by their mispredictions.
+    let candidates = pane.lines.first().into_iter().chain(listed().map(|(_, line)| line));
+    let heaviest = candidates.map(|line| pane.row(line).weight()).max().unwrap_or(0);
     for (index, line) in listed() {
         let row = pane.row(line);
         let mut text = join(slots.iter().map(|&(column, width)| match (column, line.call()) {

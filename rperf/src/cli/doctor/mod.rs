@@ -1,25 +1,75 @@
 //! `rperf doctor`: what works on this machine, and the cause and remedy of what does not.
 
-use std::io::{self, Write};
+mod report;
+mod self_test;
+mod workloads;
 
 use anyhow::{Result, anyhow, ensure};
 use rustix::thread::CapabilitySet;
 
-use super::self_test;
+use self::report::Check;
+use self::self_test::Tester;
 use crate::machine::Machine;
-use crate::profile::Profile;
-use crate::sources::Payload;
 use crate::sources::bpf::{self, KernelNames};
 use crate::sys::explain::{self, has_capability};
 use crate::sys::procfs;
 use crate::target::cgroups;
-use crate::view::names::printable;
 
 const OLDEST_KERNEL: (u32, u32) = (6, 1);
 
-pub async fn run() -> Result<u8> {
+#[derive(clap::Args)]
+pub struct Args {
+    /// Also show what the BPF programs saw in each test
+    #[arg(short, long)]
+    verbose: bool,
+    /// Print all of it, with the facts of the machine, as one JSON document to attach to a report
+    #[arg(long)]
+    json: bool,
+}
+
+type Test = fn(&mut Tester) -> Result<String>;
+
+pub async fn run(args: Args) -> Result<u8> {
     let machine = super::this_machine()?;
-    let essentials = [("Kernel", kernel()), ("Sampling", sampling(&machine))];
+    let test = |name, test: Test, core_type: Option<usize>| {
+        let mut tester = Tester::new(&machine, core_type, args.verbose || args.json);
+        let result = test(&mut tester);
+        let core_type = core_type.filter(|_| machine.core_types.len() > 1);
+        let core_type = core_type.map(|index| machine.core_types[index].name.clone());
+        Check { core_type, bpf_log: tester.into_log(), ..Check::new(name, result) }
+    };
+    let mut checks = vec![
+        Check::new("Kernel", kernel()),
+        // Distributions backport features, so only this test tells whether rperf can work.
+        Check { is_essential: true, ..test("Sampling", Tester::sampling, None) },
+        Check::new("Privileges", privileges()),
+        Check::new("BPF", bpf::check().map(|()| "usable, with BTF".to_owned())),
+        test("Call stacks", Tester::stacks, None),
+    ];
+    let on_each_core_type: [(_, Test); 4] = [
+        ("Hardware events", Tester::cycles),
+        ("Precise events", Tester::precise_cycles),
+        ("Branches", Tester::branches),
+        ("Memory latency", Tester::loads),
+    ];
+    for (name, run) in on_each_core_type {
+        let core_types = if machine.has_core_pmu() { machine.core_types.len() } else { 1 };
+        checks.extend((0..core_types).map(|core_type| test(name, run, Some(core_type))));
+    }
+    checks.push(Check::new(
+        "Branch sampler",
+        bpf::check().and_then(|()| self_test::branch_sampler()),
+    ));
+    checks.push(test("Memory sampler", Tester::load_sampler, None));
+    checks.extend(settings(&machine).map(|(name, result)| Check::new(name, result)));
+    match args.json {
+        true => report::write_json(&machine, &checks)?,
+        false => report::write_text(&checks)?,
+    }
+    Ok(checks.iter().any(|check| check.is_essential && !check.ok).into())
+}
+
+fn settings(machine: &Machine) -> impl Iterator<Item = (&'static str, Result<String>)> {
     let needs = |capability, name: &str, gain: &str| match has_capability(capability) {
         true => Ok(format!("{name} gives {gain}")),
         false => Err(anyhow!("run with sudo, or grant {name} to get {gain}")),
@@ -27,15 +77,8 @@ pub async fn run() -> Result<u8> {
     let admin_or = |capability| {
         if has_capability(CapabilitySet::SYS_ADMIN) { CapabilitySet::SYS_ADMIN } else { capability }
     };
-    let extras = [
-        ("Privileges", privileges()),
-        ("BPF", bpf::check().map(|()| "usable, with BTF".to_owned())),
-        ("Hardware events", hardware_events(&machine)),
-        ("Branches", self_test::branches(&machine)),
-        ("Branch sampler", bpf::check().and_then(|()| self_test::branch_sampler())),
-        ("Memory latency", self_test::loads(&machine)),
-        ("Memory sampler", bpf::check().and_then(|()| self_test::load_sampler(&machine))),
-        ("Core types", Ok(core_types(&machine))),
+    [
+        ("Core types", Ok(core_types(machine))),
         ("Sample rate", sample_rate()),
         ("Kernel names", kernel_names()),
         (
@@ -64,18 +107,8 @@ pub async fn run() -> Result<u8> {
         ),
         ("/proc", proc_mount()),
         ("Cgroups", cgroup_mount()),
-    ];
-    let mut out = io::stdout().lock();
-    for (checks, failure) in [(&essentials[..], "FAIL"), (&extras[..], "no")] {
-        for (name, result) in checks {
-            let (mark, words) = result.as_ref().map_or_else(
-                |error| (failure, format!("{error:#}")),
-                |words| ("ok", words.clone()),
-            );
-            writeln!(out, "{mark:<4}  {name:<17}  {}", printable(&words))?;
-        }
-    }
-    Ok(essentials.iter().any(|(_, result)| result.is_err()).into())
+    ]
+    .into_iter()
 }
 
 fn kernel() -> Result<String> {
@@ -84,7 +117,10 @@ fn kernel() -> Result<String> {
     let mut numbers =
         release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().unwrap_or(0));
     let version = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
-    ensure!(version >= OLDEST_KERNEL, "Linux {release} is too old; rperf needs 6.1 or later");
+    ensure!(
+        version >= OLDEST_KERNEL,
+        "Linux {release} is older than 6.1, so rperf has only what its distribution has backported"
+    );
     Ok(format!("Linux {release} on {}", system.machine().to_string_lossy()))
 }
 
@@ -97,39 +133,6 @@ fn privileges() -> Result<String> {
             explain::privileges_remedy()
         )),
     }
-}
-
-/// Samples rperf's own thread while it works.
-fn profile_self(machine: &Machine, event: &str) -> Result<Profile> {
-    let profile = self_test::sample_self(machine, &[event.to_owned()], Payload::Nothing)?;
-    ensure!(
-        profile.samples().len() > 0,
-        "{event} opens but gives no samples; a hypervisor may hide its interrupts"
-    );
-    Ok(profile)
-}
-
-fn sample_count(profile: &Profile) -> u64 {
-    profile.samples().map(|(_, count)| count.samples).sum()
-}
-
-fn sampling(machine: &Machine) -> Result<String> {
-    let counter =
-        if bpf::check().is_ok() { "the BPF program counted" } else { "perf's rings gave" };
-    let samples = sample_count(&profile_self(machine, "cpu-clock")?);
-    Ok(format!("{counter} {samples} samples of cpu-clock in a self-test"))
-}
-
-fn hardware_events(machine: &Machine) -> Result<String> {
-    ensure!(
-        machine.has_core_pmu(),
-        "no PMU, as in most VMs, so the default event is cpu-clock; have the hypervisor pass the PMU through"
-    );
-    let samples = sample_count(&profile_self(machine, "cycles")?);
-    Ok(format!(
-        "{}: {samples} samples of cycles in a self-test",
-        machine.core_pmu_names().join(", ")
-    ))
 }
 
 fn core_types(machine: &Machine) -> String {
