@@ -97,12 +97,17 @@ impl Gatherer {
             Vec::from_iter(profile.dsos.iter().map(|(_, it)| self.relation(profile, it)));
         let relation = |at: Id<Location>| relations[profile.function_at(at).dso.index()];
         let is_own = |at| matches!(relation(at), Match::Same | Match::Unproven);
+        let is_kernel = |at| profile.dsos[profile.function_at(at).dso].is_kernel;
         let address = |at| is_own(at).then(|| self.elf.address_of(profile.locations[at].offset))?;
 
         for (sample, count) in
             profile.counts_of(Unit::Branches).filter(|_| profile.layout.has_ranges)
         {
             let Extra::Branch(branch) = profile.extras[sample.extra] else { continue };
+            // An interrupt is no branch of the program.
+            if is_kernel(branch.source) || is_kernel(sample.location) {
+                continue;
+            }
             let (from, to) = (address(branch.source), address(sample.location));
             let end = to.zip(branch.range).and_then(|(to, bytes)| to.checked_add(bytes.into()));
             let trace = Trace {
@@ -229,7 +234,7 @@ impl Gatherer {
     }
 }
 
-fn total(counts: impl Iterator<Item = u64>) -> u64 {
+pub fn total(counts: impl Iterator<Item = u64>) -> u64 {
     counts.fold(0, u64::saturating_add)
 }
 

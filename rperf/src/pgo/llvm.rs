@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::Counts;
 use super::blocks::{self, Executed};
-use super::counts::sum_by;
+use super::counts::{sum_by, total};
 use crate::symbols::{FileSymbols, Scope};
 use crate::unwind::Flow;
 
@@ -89,11 +89,14 @@ impl SampleProfile {
             let Some(callee) = scopes_at(to).first().map(|it| canonical(&it.function)) else {
                 continue;
             };
-            if let Some(line) = from.and_then(|from| profile.line(scopes_at(from), 0)) {
+            let caller = from.map_or(&[][..], scopes_at);
+            if let Some(line) = profile.line(caller, 0) {
                 let calls = line.calls.entry(callee.clone()).or_default();
                 *calls = calls.saturating_add(count);
-                line.count =
-                    line.count.max(line.calls.values().copied().fold(0, u64::saturating_add));
+                // As in llvm-profgen, a line that is not inlined ran as often as it called.
+                if caller.len() == 1 {
+                    line.count = line.count.max(total(line.calls.values().copied()));
+                }
             }
             let head = &mut profile.functions.entry(callee).or_default().head;
             *head = head.saturating_add(count);
