@@ -58,7 +58,7 @@ enum Command {
     /// Compare two profiles: what takes more or less time than before
     #[command(args_override_self = true)]
     Diff(Box<diff::Args>),
-    /// Make a profile for BOLT, clang, rustc or GCC to build a faster program with
+    /// Make a profile for BOLT, clang or GCC to build a faster program with
     #[command(args_override_self = true)]
     Pgo(Box<pgo::Args>),
     /// Count events in a command, a process, a cgroup or the machine

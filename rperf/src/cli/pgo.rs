@@ -96,7 +96,7 @@ pub fn run(args: Args) -> Result<()> {
     args.input.visit(&paths, DETAIL, &|profile| {
         gatherer.lock().unwrap_or_else(PoisonError::into_inner).add(profile)
     })?;
-    let (elf, counts, evidence) =
+    let (elf, counts, mut evidence) =
         gatherer.into_inner().unwrap_or_else(PoisonError::into_inner).finish()?;
     match args.format {
         Format::Bolt => destination.write(|out| bolt::write(out, &elf, &counts))?,
@@ -104,6 +104,7 @@ pub fn run(args: Args) -> Result<()> {
         Format::Llvm => {
             let file = args.input.symbols.finder()?.store.symbols(elf, &path);
             let profile = SampleProfile::new(&file, &counts)?;
+            evidence.warnings.extend(profile.warning());
             destination.write(|out| profile.write(out))?
         }
     }

@@ -101,7 +101,7 @@ impl SamplingArgs {
     pub fn plan(
         &self,
         target: impl FnOnce(&Machine) -> Result<Target>,
-        detail: Detail,
+        mut detail: Detail,
     ) -> Result<Plan> {
         let machine = self.core_types.machine()?;
         if self.has_stacks() && self.branch_filter.is_some_and(|filter| !filter.has_all_calls()) {
@@ -109,6 +109,7 @@ impl SamplingArgs {
                 "a branch's callers follow from the calls and returns since, which this -j leaves out; use -b with -g"
             ));
         }
+        detail.extras.ranges &= self.branch_filter.is_none_or(BranchFilter::has_all_branches);
         Ok(Plan {
             events: if self.events.is_empty() {
                 Vec::new()

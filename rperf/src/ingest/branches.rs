@@ -5,8 +5,8 @@ use rperf_common::unwind::Cut;
 
 use super::locate::Thread;
 use super::{CallSite, ExtraKey, Frame, Host, Ingest, Payload};
-use crate::profile::{BranchStats, Count};
-use crate::sources::{Address, Sample};
+use crate::profile::{BranchStats, Count, Extras};
+use crate::sources::{Address, BranchFilter, Sample};
 
 /// A call site lies inside its instruction, which is at most so long.
 const LONGEST_CALL: u64 = 15;
@@ -94,19 +94,21 @@ impl<H: Host> Ingest<H> {
         thread: &mut Thread,
         (sample, callers): (&Sample, Option<u32>),
         entries: &[Entry],
-        has_all_calls: bool,
+        filter: BranchFilter,
     ) {
         let mut counts = [0; COUNTERS];
         entries.iter().for_each(|&entry| branch::classify(entry, |counter| counts[counter] += 1));
         self.branch_stats(thread).add(counts);
 
         let (mut user, mut kernel) = match sample.ip {
-            _ if !has_all_calls => (None, None),
+            _ if !filter.has_all_calls() => (None, None),
             Address::Kernel(_) => (self.user_callers(sample, callers), Some(callers)),
             _ => (Some(callers), None),
         };
         let mut cut = None;
-        for entry in branch::with_ranges(entries, self.detail.extras.branch_mask()) {
+        let Extras { cycles, ranges, .. } = self.detail.extras;
+        let mask = Flags::mask(cycles, ranges && filter.has_all_branches());
+        for entry in branch::with_ranges(entries, mask) {
             let branch = self.locate_branch(thread, entry, 1);
             if callers.is_none() {
                 self.add_branch(thread, branch, None, 1);

@@ -270,8 +270,8 @@ impl<H: Host> Sink for Ingest<H> {
         let callers = callers.filter(|_| self.detail.extras.callers);
         match sample.attachment {
             Attachment::Nothing => {}
-            Attachment::Branches { entries, has_all_calls } => {
-                self.add_branch_stack(thread, (&sample, callers), entries, has_all_calls)
+            Attachment::Branches { entries, filter } => {
+                self.add_branch_stack(thread, (&sample, callers), entries, filter)
             }
             Attachment::Load(load) => {
                 let count = Count { samples: 1, period: load.cost() };

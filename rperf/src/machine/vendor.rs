@@ -126,9 +126,10 @@ impl Entry {
     fn event(&self) -> Option<VendorEvent> {
         let name = self.event_name.to_lowercase();
         let (code, umask) = match (number(&self.event_code)?, number(&self.umask)?) {
-            // Intel's fixed counters have made-up codes. The kernel wants these two by their true ones.
-            (0, 1) if name == "inst_retired.any" => (0xc0, 0),
-            (0, 2) if name.starts_with("cpu_clk_unhalted.") => (0x3c, 0),
+            // Intel's fixed counters have made-up codes. The kernel wants these by their true ones.
+            (0, _) if name == "inst_retired.any" => (0xc0, 0),
+            (0, 0) if name == "cpu_clk_unhalted.ref" => (0, 3),
+            (0, 0 | 2) if name.starts_with("cpu_clk_unhalted.") => (0x3c, 0),
             listed => listed,
         };
         let register = match number(&self.msr_index)? {

@@ -70,8 +70,7 @@ impl Sheet<'_> {
         let has_ipc = self.profile.layout.events.len() > 1
             && self.table.rows.iter().any(|row| row.parts.iter().any(|part| part.ipc().is_some()));
         let has_spread = self.has_latency_spread();
-        let is_ranked_by_misses =
-            self.options.mispredicted_first && !self.table.mispredicted.is_empty();
+        let is_ranked_by_misses = self.table.ranks_mispredictions(self.options);
         let is_foreign = self.profile.layout.events[self.table.event].unit.is_some();
         let optional = [
             (self.options.has_children(self.profile), Column::Children),

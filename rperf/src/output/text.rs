@@ -76,7 +76,7 @@ fn write_heading(out: &mut impl Write, sheet: Sheet) -> io::Result<()> {
 
 fn write_rows(out: &mut impl Write, sheet: Sheet, style: Style) -> io::Result<()> {
     let Sheet { profile, options, table } = sheet;
-    let nested = options.hierarchy.then(|| hierarchy::nest(profile, &options.keys, &table.rows));
+    let nested = options.hierarchy.then(|| hierarchy::nest(profile, options, table, &table.rows));
     let rows = table.limited(nested.as_ref().unwrap_or(&table.rows), options);
     let columns = sheet.columns();
     let headers = columns.iter().map(|&column| (sheet.header(column), column.is_name())).collect();

@@ -54,6 +54,8 @@ pub struct Gatherer {
     other_builds: BTreeMap<String, u64>,
     /// The samples in profiles that keep only functions.
     without_instructions: u64,
+    /// Whether a profile's branches were of no use, as they lack their ranges.
+    lacks_ranges: bool,
     is_unproven: bool,
 }
 
@@ -73,6 +75,7 @@ impl Gatherer {
             samples,
             other_builds,
             without_instructions: 0,
+            lacks_ranges: false,
             is_unproven: false,
         }
     }
@@ -100,6 +103,7 @@ impl Gatherer {
         let is_kernel = |at| profile.dsos[profile.function_at(at).dso].is_kernel;
         let address = |at| is_own(at).then(|| self.elf.address_of(profile.locations[at].offset))?;
 
+        self.lacks_ranges |= profile.layout.has_branches && !profile.layout.has_ranges;
         for (sample, count) in
             profile.counts_of(Unit::Branches).filter(|_| profile.layout.has_ranges)
         {
@@ -167,8 +171,15 @@ impl Gatherer {
                 self.without_instructions
             )
         });
-        let most_sampled =
-            self.samples.iter().max_by_key(|(_, it)| it.values().copied().sum::<Count>().samples);
+        let filtered = self.lacks_ranges.then(|| {
+            "branches that were recorded with a -j filter, or by rperf 0.2 or older; record with -b".to_owned()
+        });
+        // A compiler wants to know where the time went.
+        let most_sampled = self.samples.iter().max_by_key(|(event, counts)| {
+            let is_time = ["cycles", "-clock"].iter().any(|word| event.contains(word));
+            (is_time, counts.values().copied().sum::<Count>().samples)
+        });
+        let mut other_events = None;
         let (counts, amount, enough, what) = match most_sampled {
             _ if !self.traces.is_empty() => {
                 self.check_branches()?;
@@ -181,6 +192,10 @@ impl Gatherer {
                 )
             }
             Some((event, counts)) => {
+                let rest = self.samples.iter().map(|(name, _)| &**name).filter(|it| it != event);
+                let rest = Vec::from_iter(rest).join(", ");
+                other_events =
+                    (!rest.is_empty()).then(|| format!("the samples of {rest}; --event picks one"));
                 // The rate may have changed, so each sample counts for its period.
                 let all: Count = counts.values().copied().sum();
                 let mean = all.period as f64 / all.samples.max(1) as f64;
@@ -201,7 +216,8 @@ impl Gatherer {
                 _ => bail!("no sample is in {name}; `rperf report -s dso` shows where they are"),
             },
         };
-        warnings.extend(others.into_iter().chain(coarse).map(|why| format!("left out: {why}")));
+        let left_out = [others, coarse, filtered, other_events].into_iter().flatten();
+        warnings.extend(left_out.map(|why| format!("left out: {why}")));
         if self.is_unproven {
             warnings.push(format!("the recording has no build id for {name}, so only its name says that it is this build; record with --buildid-mmap"));
         }

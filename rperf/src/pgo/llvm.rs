@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
+use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 
@@ -11,6 +12,8 @@ use super::blocks::{self, Executed};
 use super::counts::{sum_by, total};
 use crate::symbols::{FileSymbols, Scope};
 use crate::unwind::Flow;
+
+const REMEDY: &str = "build it with -g, or with -gline-tables-only -fdebug-info-for-profiling";
 
 /// A line's distance from its function's first, and what tells apart the blocks on that line.
 type Place = (u16, u32);
@@ -36,6 +39,8 @@ pub struct SampleProfile {
     functions: BTreeMap<String, Body>,
     /// Flow-sensitive discriminators are plain numbers. The others pack several fields.
     is_flow_sensitive: bool,
+    /// Of the instructions that ran, those that the debug information says too little of.
+    share_left_out: f64,
 }
 
 /// The first field of a packed discriminator, and the rest.
@@ -57,10 +62,9 @@ fn canonical(name: &str) -> String {
 
 impl SampleProfile {
     pub fn new(file: &FileSymbols, counts: &Counts) -> Result<Self> {
-        const REMEDY: &str =
-            "build it with -g, or with -gline-tables-only -fdebug-info-for-profiling";
-        let dwarf =
-            file.dwarf().with_context(|| format!("the program has no line tables; {REMEDY}"))?;
+        let dwarf = file.dwarf().with_context(|| {
+            format!("the program has no line tables; give --symfs the folder of its debug file, or {REMEDY}")
+        })?;
         let instructions = blocks::instructions(file, counts)?;
         let entries = entries(file, counts, &instructions);
         let sources = entries.keys().filter_map(|(from, _)| *from);
@@ -69,12 +73,16 @@ impl SampleProfile {
         addresses.extend(entries.keys().map(|(_, to)| to));
         addresses.sort_unstable();
         addresses.dedup();
-        let scopes = dwarf.scopes(&addresses);
+        let mut scopes = dwarf.scopes(&addresses);
+        name_as_linked(file, &addresses, &mut scopes);
         let scopes_at =
             |address| addresses.binary_search(&address).map_or(&[][..], |at| &scopes[at]);
 
         let is_flow_sensitive = file.has_symbol("__llvm_fs_discriminator__");
-        let mut profile = Self { functions: BTreeMap::new(), is_flow_sensitive };
+        let unknown = instructions.iter().filter(|it| scopes_at(it.addresses.start).is_empty());
+        let share_left_out = total(unknown.map(|it| it.count)) as f64
+            / total(instructions.iter().map(|it| it.count)) as f64;
+        let mut profile = Self { functions: BTreeMap::new(), is_flow_sensitive, share_left_out };
         for Executed { addresses, count, .. } in instructions {
             let (scopes, bytes) = (scopes_at(addresses.start), addresses.end - addresses.start);
             // An unrolled loop has several copies of a line, each of which runs that much less often.
@@ -106,8 +114,18 @@ impl SampleProfile {
             name.starts_with("__cxx_global_var_init") || name.starts_with("__tls_init")
         };
         profile.functions.retain(|name, _| !is_ambiguous(name));
-        ensure!(!profile.functions.is_empty(), "no sampled function has line tables; {REMEDY}");
+        ensure!(
+            !profile.functions.is_empty(),
+            "the debug information does not say where any sampled function begins; {REMEDY}"
+        );
         Ok(profile)
+    }
+
+    pub fn warning(&self) -> Option<String> {
+        let percent = 100.0 * self.share_left_out;
+        (percent >= 5.0).then(|| {
+            format!("left out: {percent:.0}% of the counts, in code without enough debug information; {REMEDY}")
+        })
     }
 
     /// The line of an instruction in these scopes, each of which gains `total`.
@@ -135,6 +153,26 @@ impl SampleProfile {
             body.write(out, 1)?;
         }
         Ok(())
+    }
+}
+
+/// A compiler finds a function by its mangled name, which the DWARF may leave out, and counts lines
+/// from its first. Where the DWARF has no first line, the scopes are of no use.
+fn name_as_linked(file: &FileSymbols, addresses: &[u64], all: &mut [Vec<Scope>]) {
+    let is_mangled = |name: &str| name.starts_with("_Z") || name.starts_with("_R");
+    let mut symbol: Option<(String, Range<u64>)> = None;
+    for (address, scopes) in addresses.iter().zip(all) {
+        match scopes.first_mut() {
+            Some(outer) if outer.first_line == 0 => scopes.clear(),
+            Some(outer) if !is_mangled(&outer.function) => {
+                symbol.take_if(|(_, range)| !range.contains(address));
+                symbol = symbol.or_else(|| blocks::function_at(file, *address));
+                // A clone's suffix, such as `.isra.0`, is added after the profile is read.
+                let name = symbol.iter().flat_map(|(name, _)| name.split('.')).next();
+                name.filter(|it| is_mangled(it)).inspect(|it| outer.function = (*it).to_owned());
+            }
+            _ => {}
+        }
     }
 }
 

@@ -92,8 +92,10 @@ impl Layout {
         let is_mixed = !self.events.is_empty() && self.has_stacks != other.has_stacks;
         self.has_unchecked_stacks |= other.has_unchecked_stacks || is_mixed;
         self.has_stacks |= other.has_stacks;
+        let lacks_ranges = |it: &Layout| it.has_branches && !it.has_ranges;
+        self.has_ranges =
+            (self.has_ranges || other.has_ranges) && !lacks_ranges(self) && !lacks_ranges(other);
         self.has_branches |= other.has_branches;
-        self.has_ranges |= other.has_ranges;
         self.has_extra_stacks |= other.has_extra_stacks;
         self.lacks_instructions |= other.lacks_instructions;
         self.has_instructions |= other.has_instructions;

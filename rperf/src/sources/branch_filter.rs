@@ -34,6 +34,12 @@ pub struct BranchFilter(pub u64);
 impl BranchFilter {
     pub const ANY: Self = Self(abi::PERF_SAMPLE_BRANCH_ANY as u64);
 
+    /// Whether the code between two recorded branches ran straight through.
+    pub fn has_all_branches(self) -> bool {
+        let transactions = abi::PERF_SAMPLE_BRANCH_IN_TX | abi::PERF_SAMPLE_BRANCH_ABORT_TX;
+        self.0 & (Self::ANY.0 | u64::from(transactions)) == Self::ANY.0
+    }
+
     /// Whether the branches tell how the call stack has changed between them.
     pub fn has_all_calls(self) -> bool {
         let has = |bits: u32| self.0 & u64::from(bits) == u64::from(bits);

@@ -216,7 +216,7 @@ fn try_periods(chosen: Chosen, plan: &Plan, ring: Option<&ring::Limits>) -> Resu
 /// Keeps the encodings that the kernel accepts: a generic event can be missing on one core type.
 fn try_encodings(mut chosen: Chosen, plan: &Plan, ring: Option<&ring::Limits>) -> Result<Chosen> {
     ring.map(|ring| ring.restrict(&mut chosen.event)).transpose()?;
-    let (encodings, event) = (std::mem::take(&mut chosen.event.encodings), chosen.event.clone());
+    let (event, encodings) = (chosen.event.clone(), std::mem::take(&mut chosen.event.encodings));
     let filter = if let Payload::Branches(filter) = plan.payload { Some(filter) } else { None };
     if let Some(filter) = filter.filter(|_| event.is_software) {
         return Err(filter.refusal(&plan.machine, &event.name, None));

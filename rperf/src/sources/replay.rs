@@ -105,8 +105,8 @@ impl Replay {
             self.branches.clear();
             self.branches
                 .extend(sample.branches.entries.iter().map(|it| it.map(u64::from_le_bytes)));
-            let has_all_calls = BranchFilter(attr.branch_sample_type).has_all_calls();
-            counted.attachment = Attachment::Branches { entries: &self.branches, has_all_calls };
+            let filter = BranchFilter(attr.branch_sample_type);
+            counted.attachment = Attachment::Branches { entries: &self.branches, filter };
         }
         sink.sample(thread, counted);
         if let Some(load) = load.filter(|_| has_both) {

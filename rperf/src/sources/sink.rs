@@ -98,8 +98,7 @@ pub enum Attachment<'a> {
     Branches {
         /// Newest first.
         entries: &'a [Entry],
-        /// Whether no filter has left out a call or a return.
-        has_all_calls: bool,
+        filter: super::BranchFilter,
     },
     Load(Load),
 }

@@ -13,7 +13,7 @@ use super::Contents;
 const MAX_SEGMENTS: u16 = 256;
 const MAX_NOTE_BYTES: u64 = 64 * 1024;
 const MAX_SECTION_NAME_BYTES: u64 = 1 << 20;
-const MAX_KEPT_SYMBOL_BYTES: u64 = 1 << 20;
+const MAX_KEPT_SYMBOL_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Section {

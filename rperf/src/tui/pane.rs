@@ -145,7 +145,7 @@ impl Pane {
         self.nested = options.hierarchy.then(|| {
             let rows = self.table.rows.iter().enumerate();
             let found = rows.filter(|&(index, _)| self.search.has_found(index));
-            hierarchy::nest(profile, &options.keys, found.map(|(_, row)| row))
+            hierarchy::nest(profile, options, &self.table, found.map(|(_, row)| row))
         });
         let mut hidden_below = usize::MAX;
         let rows = self.nested.as_ref().unwrap_or(&self.table.rows).iter().enumerate();

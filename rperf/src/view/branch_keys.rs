@@ -3,7 +3,7 @@
 use rperf_common::branch::Flags;
 
 use super::keys::{COMM, DSO, Key, Needs, SOURCE_LINE, SYMBOL, SortKey, Value};
-use crate::profile::{Branch, Extra, Profile, Sample, branch_type_name};
+use crate::profile::{Branch, Extra, Profile, Sample, UNKNOWN, branch_type_name};
 
 pub static ALL: [Key; 9] = [
     &DSO_FROM,
@@ -54,7 +54,12 @@ pub static LINE_TO: SortKey = SortKey {
         let function = profile.function_at(sample.location);
         let dso = &profile.dsos[function.dso];
         // The offset of code without a file is in its function.
-        let is_in_file = !dso.is_kernel && profile.names[dso.path].raw().starts_with('/');
+        let is_in_file = !dso.is_kernel
+            && (profile.names[dso.path].raw().starts_with('/')
+                || profile.names[dso.name].raw() == "[vdso]");
+        if !is_in_file && profile.names[function.name].raw() == UNKNOWN {
+            return (DSO.value)(profile, sample);
+        }
         let base = &profile.names[if is_in_file { dso.name } else { function.name }];
         Value::Offset(base.demangled(), profile.locations[sample.location].offset)
     },

@@ -181,13 +181,28 @@ impl Table {
         self.by_core_type.len() > 1
     }
 
+    pub fn ranks_mispredictions(&self, options: &Options) -> bool {
+        options.mispredicted_first && !self.mispredicted.is_empty()
+    }
+
     /// Those of `rows` that the limits let through.
     pub fn limited<'a>(
         &'a self,
         rows: &'a [Row],
         options: &'a Options,
     ) -> impl Iterator<Item = &'a Row> + Clone {
-        let is_large = move |row: &&Row| self.share(row.weight()) >= options.percent_limit;
+        let all_missed = self.ranks_mispredictions(options).then(|| {
+            self.rows
+                .iter()
+                .flat_map(|row| self.mispredicted.get(&row.codes))
+                .map(|&it| it as f64)
+                .sum::<f64>()
+        });
+        let is_large = move |row: &&Row| {
+            let missed =
+                all_missed.and_then(|all| Some(*self.mispredicted.get(&row.codes)? as f64 / all));
+            self.share(row.weight()).max(100.0 * missed.unwrap_or(0.0)) >= options.percent_limit
+        };
         rows.iter().filter(is_large).take(options.max_rows.unwrap_or(usize::MAX))
     }
 }
@@ -217,7 +232,7 @@ pub fn tables(profile: &Profile, options: &Options) -> Vec<Table> {
         if options.unit == Unit::Branches {
             table.mispredicted = mispredicted_by_row(profile, options, table);
         }
-        let is_reordered = options.mispredicted_first && !table.mispredicted.is_empty();
+        let is_reordered = table.ranks_mispredictions(options);
         let ties = match options.max_rows.filter(|_| !options.hierarchy) {
             _ if is_reordered => Ties::Among(usize::MAX),
             _ if options.only_first_rows => Ties::OnlyFirst,

@@ -52,7 +52,8 @@ fn core_types_stay_apart_until_merged_and_are_never_scaled() {
 fn a_hierarchy_adds_up_its_levels() {
     let (profile, options) =
         (hybrid(), Options { merge: true, hierarchy: true, ..by(&[&COMM, &SYMBOL]) });
-    let nested = hierarchy::nest(&profile, &options.keys, &tables(&profile, &options)[0].rows);
+    let table = &tables(&profile, &options)[0];
+    let nested = hierarchy::nest(&profile, &options, table, &table.rows);
     let expected = [
         "helper1 2400000 0",
         "helper1/checksum 2000000 0",

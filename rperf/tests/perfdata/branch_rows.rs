@@ -84,4 +84,10 @@ fn worst_lines(stepped: &Stepped) {
         }
         assert_eq!(found, expected, "{file}");
     }
+    let nested = stepped.run("rperf report -H --stdio perf.data");
+    let outermost = nested.lines().filter(|line| line.contains("%  branchy.c"));
+    let missed =
+        outermost.map(|line| line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap());
+    let missed = Vec::from_iter(missed);
+    assert!(missed.len() > 10 && missed.is_sorted_by(|a, b| a >= b), "{nested}");
 }

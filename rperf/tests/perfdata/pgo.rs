@@ -7,6 +7,7 @@ use std::path::Path;
 use std::process::Command;
 
 use libtest_mimic::{Completion, Trial};
+use perf_event_open_sys::bindings as abi;
 
 use crate::stepping::{ENTRIES, LINKS, Link, Stepped};
 
@@ -32,6 +33,8 @@ pub fn trials() -> Vec<Trial> {
     vec![
         trial("edges_and_ranges_are_exact", false, edges_and_ranges),
         trial("plain_samples_are_exact", false, plain_samples),
+        trial("filtered_branches_give_no_ranges", false, filtered_branches),
+        trial("functions_go_by_their_mangled_names", false, mangled_names),
         trial("only_the_same_build_is_used", false, only_the_same_build),
         trial("perf2bolt_gets_the_same_edges_as_from_perf", true, same_as_perf2bolt),
         trial("the_llvm_profile_equals_llvm_profgens", true, same_as_profgen),
@@ -93,6 +96,27 @@ fn plain_samples() {
             assert!(head.ends_with(&format!(":{}", 64 * calls)), "{llvm}");
         }
     }
+}
+
+fn filtered_branches() {
+    let stepped = Stepped::new("gcc", Link::Pie);
+    let mut calls = stepped.with_branches(false);
+    stepped.save("all.data", &calls);
+    calls.attrs[0][9] = abi::PERF_SAMPLE_BRANCH_ANY_CALL.into();
+    stepped.save("perf.data", &calls);
+    stepped.run("rperf report perf.data all.data --pprof mixed.pb.gz");
+    let mixed = stepped.run("rperf pgo --format bolt --binary BINARY -o - mixed.pb.gz");
+    for text in [profile(&stepped, "bolt"), mixed] {
+        assert!(text.lines().skip(1).all(|line| line.starts_with("S ")), "{text}");
+    }
+}
+
+/// GCC's DWARF has no linkage name for a static function.
+fn mangled_names() {
+    let stepped = Stepped::new("g++", Link::Pie);
+    stepped.save("perf.data", &stepped.with_branches(false));
+    let llvm = profile(&stepped, "llvm");
+    assert!(llvm.starts_with("_ZL7collatzj:") && llvm.contains(" _ZL8dispatchjj:300\n"), "{llvm}");
 }
 
 fn only_the_same_build() {

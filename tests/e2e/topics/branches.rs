@@ -77,7 +77,6 @@ fn each_branch_has_its_callers() {
         rperf(&format!("top --stdio {flags} -- {}", workload("descend=3 [ branch-mix=300 ]")));
     let lines = Vec::from_iter(text.stdout.lines());
     assert!(has_in_order(&lines, &["] mix_callee", "-mix_caller", "descend", "descend"]), "{text}");
-    println!("{text}");
 }
 
 /// POWER's kernel puts a zero in a callchain for each frame that it doubts.
@@ -89,7 +88,8 @@ fn a_kernel_stack_goes_on_into_user_code() {
 }
 
 fn kernel_branches_have_types() {
-    let profile = profile("-j any,k -e cycles -c 1000003", &workload("random=300"));
+    let profile =
+        profile("-j any,k -e cycles -c 1000003 -s dso_from,branch_type", &workload("random=300"));
     let rows = || profile.rows().containing("dso_from", "kernel");
     let calls = rows().with("branch_type", "CALL").samples();
     assert!(

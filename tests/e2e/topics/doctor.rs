@@ -8,6 +8,7 @@ crate::tests! {
     needs [Root];
     only_verbose_shows_what_the_bpf_program_saw,
     the_json_has_the_machine_the_checks_and_the_log,
+    the_log_has_a_line_for_each_sample [RealSpeed],
     each_core_type_is_given_a_known_answer [HybridPmu],
 }
 
@@ -33,6 +34,15 @@ fn the_json_has_the_machine_the_checks_and_the_log() {
     let (report, sampling) = checks("Sampling");
     assert_eq!(report["arch"], std::env::consts::ARCH, "{report}");
     assert!(sampling[0]["ok"] == true && sampling[0]["bpf_log"][0]["count"].as_u64() > Some(0));
+}
+
+fn the_log_has_a_line_for_each_sample() {
+    let (report, stacks) = checks("Call stacks");
+    let samples: u64 = word_after(stacks[0]["detail"].as_str().unwrap(), ": ").parse().unwrap();
+    let log = stacks[0]["bpf_log"].as_array().unwrap();
+    let lines = log.iter().filter(|it| it["line"].as_str().unwrap().starts_with("a sample"));
+    let logged: u64 = lines.map(|it| it["count"].as_u64().unwrap()).sum();
+    assert!(logged >= samples * 3 / 4, "{report}");
 }
 
 fn each_core_type_is_given_a_known_answer() {

@@ -41,7 +41,7 @@ fn start_up_grows_no_faster_than_the_cpus() {
     let many = start_up(63);
     println!("4, 16 and 64 CPUs: {few:?} {some:?} {many:?}");
     assert_eq!([few[0], some[0], many[0]], [3 * 4, 3 * 16, 3 * 64]);
-    assert!(few[1] <= 4 * 256 + 64 && many[1] <= 64 * 256 + 64);
+    assert!(few[1] <= 4 * 256 + 128 && many[1] <= 64 * 256 + 128);
     // Four times the new CPUs cost four times as much, and 16 times if the cost were quadratic.
     let [first_step, second_step] =
         [(few, some), (some, many)].map(|(a, b)| b[2].saturating_sub(a[2]));

@@ -31,7 +31,7 @@ pub fn run(mut args: Args) -> Result<u8> {
     ensure!(
         !profile.layout.lacks_instructions,
         "cannot annotate {source}: some or all of it keeps only functions, as the profiles of the \
-         agent and those that other tools rewrite do; use `rperf record` or `rperf top`"
+         agent and those that other tools rewrite do; use `rperf record`, `rperf top` or `rperf agent --instructions`"
     );
     core_types::rename(&mut profile, &args.core_types)?;
     let mut options = args.options();

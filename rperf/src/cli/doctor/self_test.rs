@@ -1,6 +1,9 @@
 //! The doctor's tests that sample rperf's own thread, while it does work whose answer is known.
 
 use std::cmp::Reverse;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -15,7 +18,7 @@ use super::workloads::{self, Chase};
 use crate::machine::Machine;
 use crate::pipeline::Collector;
 use crate::profile::{BranchStats, Count, Detail, Profile, Source, Unit};
-use crate::sources::bpf::{self, TestRun};
+use crate::sources::bpf::{self, SamplerLog, TestRun};
 use crate::sources::{BranchFilter, Payload, Plan};
 use crate::sys::process;
 use crate::target::{Scope, Target};
@@ -86,16 +89,21 @@ impl Tester {
             own.filter(|&cpu| cpu < CpuSet::MAX_CPU).for_each(|cpu| cpus.set(cpu));
             sched_setaffinity(None, &cpus).context("rperf may not run on this core type")?;
         }
-        let end = process::cpu_time() + WORK_TIME;
-        while process::cpu_time() < end {
-            (0..8).for_each(|_| work());
-        }
+        let is_done = AtomicBool::new(false);
+        let lines = thread::scope(|scope| {
+            // Only this thread is sampled, so the reader's own work is not.
+            let reader = collector.log.take().map(|log| scope.spawn(|| read_log(log, &is_done)));
+            let end = process::cpu_time() + WORK_TIME;
+            while process::cpu_time() < end {
+                (0..8).for_each(|_| work());
+            }
+            let stopped = collector.stop(&mut profile);
+            is_done.store(true, Relaxed);
+            stopped.map(|_| reader.and_then(|it| it.join().ok()).unwrap_or_default())
+        });
         sched_setaffinity(None, &allowed)?;
-        collector.stop(&mut profile)?;
-        if let Some((log, source)) = self.log.as_mut().zip(collector.log.take()) {
-            let lines =
-                source.map_or_else(|error| vec![format!("{error:#}")], |mut it| it.take_lines());
-            lines.into_iter().for_each(|line| *log.entry(line).or_default() += 1);
+        for line in lines? {
+            self.log.iter_mut().for_each(|log| *log.entry(line.clone()).or_default() += 1);
         }
         let name = &profile.layout.events[0].name;
         ensure!(
@@ -198,6 +206,19 @@ impl Tester {
         let started = self.start(Some("cpu-clock"), Payload::Load, None)?;
         software_accesses(&self.sample(started, workloads::three_to_one)?)
     }
+}
+
+/// The ring holds only some hundred lines, so it is read while the work goes on.
+fn read_log(log: Result<SamplerLog>, is_done: &AtomicBool) -> Vec<String> {
+    let read = |mut log: SamplerLog| {
+        let mut lines = Vec::new();
+        while !is_done.load(Relaxed) {
+            thread::sleep(Duration::from_millis(10));
+            lines.extend(log.take_lines());
+        }
+        [lines, log.take_lines()].concat()
+    };
+    log.map_or_else(|error| vec![format!("{error:#}")], read)
 }
 
 fn verdict(is_right: bool, found: String) -> Result<String> {

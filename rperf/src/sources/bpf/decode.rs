@@ -105,10 +105,9 @@ impl LogDecoder {
 
     fn attachment<'a>(&self, words: &'a [u64]) -> Attachment<'a> {
         match (self.payload, words.try_into()) {
-            (Payload::Branches(filter), _) => Attachment::Branches {
-                entries: words.as_chunks().0,
-                has_all_calls: filter.has_all_calls(),
-            },
+            (Payload::Branches(filter), _) => {
+                Attachment::Branches { entries: words.as_chunks().0, filter }
+            }
             (Payload::Load, Ok(words)) => Attachment::Load(bytemuck::cast::<[u64; 4], _>(words)),
             _ => Attachment::Nothing,
         }

@@ -7,6 +7,7 @@ use super::events::{Event, Events};
 use super::features::{Features, MAX_CORE_TYPES};
 use crate::machine::bare_event_name;
 use crate::profile::{CoreTypeInfo, Detail, EventInfo, EventPart, Layout};
+use crate::sources::BranchFilter;
 
 /// Biggest cores first.
 const INTEL_PMUS: [&str; 3] = ["cpu_core", "cpu_atom", "cpu_lowpower"];
@@ -77,6 +78,10 @@ pub fn describe(
         (index as u16, core_type as u16)
     };
     let places = events.all.iter().map(|event| is_shown(&event).then(|| place(event))).collect();
+    let filters = || {
+        let with_branches = shown().filter(|event| event.attr.has_branches());
+        with_branches.map(|event| BranchFilter(event.attr.branch_sample_type))
+    };
     let layout = Layout {
         lacks_instructions: false,
         arch: features.arch.clone(),
@@ -86,7 +91,9 @@ pub fn describe(
         has_unchecked_stacks: !shown().all(|event| event.attr.samples(abi::PERF_SAMPLE_STACK_USER)),
         has_branches: detail.extras.branches && shown().any(|event| event.attr.has_branches()),
         has_instructions: false,
-        has_ranges: detail.extras.ranges && shown().any(|event| event.attr.has_branches()),
+        has_ranges: detail.extras.ranges
+            && filters().count() > 0
+            && filters().all(BranchFilter::has_all_branches),
         has_extra_stacks: has_chains && detail.stacks && detail.extras.callers,
         has_loads: detail.extras.loads && shown().any(|event| event.attr.has_loads()),
     };

@@ -57,12 +57,20 @@ pub fn render(
     // The first row is the heaviest, unless branches are ranked by their mispredictions.
     let candidates = pane.lines.first().into_iter().chain(listed().map(|(_, line)| line));
     let heaviest = candidates.map(|line| pane.row(line).weight()).max().unwrap_or(0);
+    let (call_slots, outline) = with_outline(&slots, options);
     for (index, line) in listed() {
-        let row = pane.row(line);
-        let mut text = join(slots.iter().map(|&(column, width)| match (column, line.call()) {
-            (Some(column), None) => vec![row_cell(sheet, column, row, line.is_open, width)],
-            (None, None) => bar(sheet, row, heaviest, width),
-            (_, Some(call)) => vec![call_cell(sheet, column, call, line.is_open, width)],
+        let (row, slots) =
+            (pane.row(line), if line.call().is_some() { &call_slots } else { &slots });
+        let mut text = join(slots.iter().map(|&(column, width)| {
+            let is_open = line.is_open.filter(|_| column == outline);
+            match (column, line.call()) {
+                (Some(column), None) => vec![row_cell(sheet, column, row, is_open, width)],
+                (None, None) => bar(sheet, row, heaviest, width),
+                (_, Some(call)) if column == outline => {
+                    vec![call_name(sheet, call, is_open, width)]
+                }
+                (_, Some(call)) => vec![call_share(sheet, column, call, width)],
+            }
         }));
         if has_focus && index == pane.cursor {
             // In reverse video a bar would look like empty space, so it keeps its colours.
@@ -225,7 +233,7 @@ fn row_cell(
     let mut text = sheet.cell(column, row);
     if column == Column::Hierarchy {
         text = outlined(&text, row.depth(), is_open, width);
-    } else if is_open.is_some() && is_last_name(sheet, column) {
+    } else if is_open.is_some() {
         text = outlined(&text, 0, is_open, width);
     }
     cell(&text, column, width, style)
@@ -243,37 +251,38 @@ fn rough_share(sheet: Sheet, column: Column, row: &Row) -> Option<String> {
     Some(format!("~ {share:.decimals$}%"))
 }
 
-/// A call has its share in the first column, and its name under the row's last.
-fn call_cell(
-    sheet: Sheet,
-    column: Option<Column>,
-    line: CallLine,
-    is_open: Option<bool>,
-    width: usize,
-) -> Span<'static> {
-    let (Sheet { profile, options, table }, call) = (sheet, line.call);
-    let first = if options.has_children(profile) { Column::Children } else { Column::Overhead };
-    match column {
-        Some(column) if column == first => {
-            cell(&format!("{:.2}%", table.share(call.period)), column, width, theme::FAINT)
-        }
-        Some(column) if is_last_name(sheet, column) => {
-            let name =
-                printable(profile.names[profile.function_at(call.location).name].demangled())
-                    + crate::view::names::inlined_mark(
-                        profile.function_at(call.location).is_inlined,
-                    );
-            let outer = if options.hierarchy { options.keys.len() } else { 1 };
-            let text = outlined(&name, outer + line.indent, is_open, width);
-            cell(&text, column, width, theme::code(profile.is_kernel(call.location)))
-        }
-        _ => " ".repeat(width).into(),
+/// The slots of a call's line, and the column that has its name and the marks of the outline. That is
+/// the last one, or for branches and loads, whose many columns are narrow, all the names' together.
+fn with_outline(slots: &[Slot], options: &Options) -> (Vec<Slot>, Option<Column>) {
+    let first_name = slots.iter().position(|(column, _)| column.is_some_and(Column::is_name));
+    let start = first_name.filter(|_| options.unit != Unit::Samples).unwrap_or(slots.len() - 1);
+    let width = slots[start..].iter().map(|(_, width)| width + GAP).sum::<usize>() - GAP;
+    ([&slots[..start], &[(slots[start].0, width)]].concat(), slots[start].0)
+}
+
+/// A call has its share in the first column.
+fn call_share(sheet: Sheet, column: Option<Column>, line: CallLine, width: usize) -> Span<'static> {
+    let has_children = sheet.options.has_children(sheet.profile);
+    let first = if has_children { Column::Children } else { Column::Overhead };
+    match column == Some(first) {
+        true => cell(
+            &format!("{:.2}%", sheet.table.share(line.call.period)),
+            first,
+            width,
+            theme::FAINT,
+        ),
+        false => " ".repeat(width).into(),
     }
 }
 
-fn is_last_name(sheet: Sheet, column: Column) -> bool {
-    column == Column::Hierarchy
-        || sheet.options.keys.last().is_some_and(|key| column == Column::Key(key))
+fn call_name(sheet: Sheet, line: CallLine, is_open: Option<bool>, width: usize) -> Span<'static> {
+    let (Sheet { profile, options, .. }, at) = (sheet, line.call.location);
+    let function = profile.function_at(at);
+    let name = printable(profile.names[function.name].demangled())
+        + crate::view::names::inlined_mark(function.is_inlined);
+    let outer = if options.hierarchy { options.keys.len() } else { 1 };
+    let text = outlined(&name, outer + line.indent, is_open, width);
+    cell(&text, Column::Hierarchy, width, theme::code(profile.is_kernel(at)))
 }
 
 /// Indents a name, which keeps a third of the room, and marks whether it is expanded.
