@@ -211,7 +211,7 @@ fn a_debug_link_leads_to_no_special_or_private_file() {
 fn large_workload(scratch: &Scratch) -> String {
     let app = scratch.workload("app");
     let sections = Sections::of(&app);
-    sections.replace(".strtab", &[sections.bytes(".strtab"), vec![1; 2 << 20]].concat());
+    sections.replace(".strtab", &[sections.bytes(".strtab"), vec![1; 5 << 20]].concat());
     app
 }
 
