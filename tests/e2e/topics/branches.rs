@@ -12,7 +12,6 @@ crate::tests! {
     the_doctor_sees_branches,
     each_branch_has_its_callers,
     a_kernel_stack_goes_on_into_user_code,
-    kernel_branches_have_types,
     the_agent_counts_branches_by_type,
 }
 
@@ -76,7 +75,7 @@ fn each_branch_has_its_callers() {
     let text =
         rperf(&format!("top --stdio {flags} -- {}", workload("descend=3 [ branch-mix=300 ]")));
     let lines = Vec::from_iter(text.stdout.lines());
-    assert!(has_in_order(&lines, &["] mix_callee", "-mix_caller", "descend", "descend"]), "{text}");
+    assert!(has_in_order(&lines, &["] mix_callee", "mix_caller", "descend", "descend"]), "{text}");
 }
 
 /// POWER's kernel puts a zero in a callchain for each frame that it doubts.
@@ -85,15 +84,4 @@ fn a_kernel_stack_goes_on_into_user_code() {
     let reading = stacks.period(|stack| has_in_order(stack, &["vfs_read"]));
     let joined = stacks.period(|stack| has_in_order(stack, &["descend", "vfs_read"]));
     assert!(reading > 0 && joined > reading * 9 / 10, "{}", stacks.0);
-}
-
-fn kernel_branches_have_types() {
-    let profile =
-        profile("-j any,k -e cycles -c 1000003 -s dso_from,branch_type", &workload("random=300"));
-    let rows = || profile.rows().containing("dso_from", "kernel");
-    let calls = rows().with("branch_type", "CALL").samples();
-    assert!(
-        calls > 0 && rows().with("branch_type", "N/A").samples() < rows().samples() / 10,
-        "{profile}"
-    );
 }

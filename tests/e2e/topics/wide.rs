@@ -59,8 +59,10 @@ fn the_needed_limit_on_files_is_named() {
 
 fn the_default_rate_is_a_twentieth_of_4_khz_on_64_busy_cpus() {
     bring_online(1..64);
-    let _busy = Process::start(&workload("burst=64 [ spin=first:600000 ]"));
-    let profile = Profile::parse(rperf(&format!("top --json {CLOCK} -s sym --duration 1s")));
+    // With every emulated CPU busy, rperf would take minutes to start.
+    let top = Attached::new(&format!("{CLOCK} -s sym"));
+    Process::run(&workload("burst=64 [ spin=first:500 ]"));
+    let profile = top.interrupt();
     let hertz = 1_000_000_000 * profile.rows().samples() / profile.rows().period();
     println!("{} samples at {hertz} Hz", profile.rows().samples());
     assert!(profile.sym("spin_first").samples() > 0 && 20 * hertz <= 4000, "{profile}");
