@@ -1,6 +1,7 @@
 //! Places the two ends of a branch, and finds who had called its source when it was taken.
 
 use rperf_common::branch::{self, BranchType, COUNTERS, Entry, Flags};
+use rperf_common::fold_log::MIX;
 use rperf_common::unwind::Cut;
 
 use super::locate::Thread;
@@ -22,6 +23,29 @@ pub(super) struct Located {
 
 /// The callers at some moment, as an index into the batch's call sites. `None` if they are not known.
 type Known = Option<Option<u32>>;
+
+/// Where a thread's branch is among the batch's extras. A [`Thread`] does not outlive its batch.
+#[derive(Clone, Copy, Default)]
+struct Counted {
+    thread: u64,
+    entry: Entry,
+    branch_type: BranchType,
+    index: usize,
+}
+
+/// The branches that were counted last. It takes no memory until there is one.
+#[derive(Default)]
+pub(super) struct Recent(Vec<Counted>);
+
+impl Recent {
+    #[inline]
+    fn slot(&mut self, [from, to, flags]: Entry) -> &mut Counted {
+        const BITS: u32 = 12;
+        self.0.resize(1 << BITS, Counted::default());
+        let hash = (from ^ to.rotate_left(21) ^ flags.rotate_left(9)).wrapping_mul(MIX);
+        &mut self.0[(hash >> (64 - BITS)) as usize]
+    }
+}
 
 impl<H: Host> Ingest<H> {
     pub(super) fn branch_stats(&mut self, thread: &Thread) -> &mut BranchStats {
@@ -74,6 +98,7 @@ impl<H: Host> Ingest<H> {
         }
     }
 
+    /// Gives its index among the batch's extras.
     #[inline]
     pub(super) fn add_branch(
         &mut self,
@@ -81,10 +106,31 @@ impl<H: Host> Ingest<H> {
         Located { source, target, branch_type, flags, .. }: Located,
         callers: Option<u32>,
         samples: u64,
-    ) {
+    ) -> usize {
         let payload = Payload::Branch { source, branch_type, flags };
         let key = ExtraKey { labels: thread.labels, callers, leaf: target, payload };
-        *self.batch.extras.entry(key).or_default() += Count { samples, period: samples };
+        let entry = self.batch.extras.entry(key);
+        let index = entry.index();
+        *entry.or_default() += Count { samples, period: samples };
+        index
+    }
+
+    /// Counts one branch without callers. A loop takes the same few again and again.
+    #[inline]
+    fn add_plain_branch(&mut self, thread: &mut Thread, entry @ [from, to, flags]: Entry) {
+        let known = self.recent_branches.slot(entry);
+        if (known.thread, known.entry) == (thread.serial, entry) {
+            let branch_type = known.branch_type;
+            self.batch.extras[known.index] += Count { samples: 1, period: 1 };
+            if branch_type != Flags(flags).branch_type() {
+                self.branch_stats(thread).retype(branch_type, from, to, 1);
+            }
+            return;
+        }
+        let branch = self.locate_branch(thread, entry, 1);
+        let index = self.add_branch(thread, branch, None, 1);
+        *self.recent_branches.slot(entry) =
+            Counted { thread: thread.serial, entry, branch_type: branch.branch_type, index };
     }
 
     /// `callers` are the sample's. They hold for the newest branch's target, and undoing each call
@@ -109,11 +155,11 @@ impl<H: Host> Ingest<H> {
         let Extras { cycles, ranges, .. } = self.detail.extras;
         let mask = Flags::mask(cycles, ranges && filter.has_all_branches());
         for entry in branch::with_ranges(entries, mask) {
-            let branch = self.locate_branch(thread, entry, 1);
             if callers.is_none() {
-                self.add_branch(thread, branch, None, 1);
+                self.add_plain_branch(thread, entry);
                 continue;
             }
+            let branch = self.locate_branch(thread, entry, 1);
             let known = match branch.from {
                 Address::User(_) => {
                     // An earlier visit to the kernel had other callers.

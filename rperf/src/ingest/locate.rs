@@ -23,6 +23,8 @@ pub struct Thread {
     pub(super) image: Option<u64>,
     pub(super) span: Span,
     pub(super) labels: u32,
+    /// No other `Thread` of the run has the same, and none has 0.
+    pub(super) serial: u64,
     /// Fetched with its first user address.
     view: Option<View>,
 }
@@ -40,8 +42,8 @@ pub(super) struct View {
 }
 
 impl Thread {
-    pub(super) fn new(task: &Task, labels: u32) -> Self {
-        Self { id: task.id, image: task.image, span: task.span, labels, view: None }
+    pub(super) fn new(task: &Task, labels: u32, serial: u64) -> Self {
+        Self { id: task.id, image: task.image, span: task.span, labels, serial, view: None }
     }
 
     /// Whether one address can have held different code for different samples of the thread.

@@ -58,6 +58,8 @@ pub struct Ingest<H> {
     batch: Batch,
     /// Rises whenever a [`Thread`] may have become out of date.
     generation: u64,
+    threads_made: u64,
+    recent_branches: branches::Recent,
     /// By thread and CPU: a cgroup's id, and an index into the batch's labels.
     recent_labels: Box<[(u64, u32); RECENT_LABELS]>,
     no_cgroup: Arc<str>,
@@ -79,6 +81,8 @@ impl<H: Host> Ingest<H> {
             detail,
             batch: Batch::default(),
             generation: 0,
+            threads_made: 0,
+            recent_branches: Default::default(),
             recent_labels: Box::new([(0, 0); RECENT_LABELS]),
             no_cgroup: "".into(),
             kernel_branch_types: Default::default(),
@@ -243,7 +247,8 @@ impl<H: Host> Sink for Ingest<H> {
 
     #[inline]
     fn thread(&mut self, task: &Task) -> Thread {
-        let thread = Thread::new(task, self.labels(task));
+        self.threads_made += 1;
+        let thread = Thread::new(task, self.labels(task), self.threads_made);
         if H::IS_LIVE {
             self.open_new_files(task.id, task.layout, task.span);
         }

@@ -67,13 +67,15 @@ pub fn run(
     ]))
 }
 
-/// The same recording with its samples many times over. The new records go after all the rest.
+/// The same recording with its samples many times over. The new records go after all the rest, so
+/// no process may exit.
 pub fn repeated(file: &[u8]) -> Option<Vec<u8>> {
+    const EXIT: [u8; 4] = 4_u32.to_le_bytes();
     const SAMPLE: [u8; 4] = 9_u32.to_le_bytes();
     const FINISHED_ROUND: [u8; 8] = [68, 0, 0, 0, 0, 0, 8, 0];
     let word = |at: usize| Some(u64::from_le_bytes(*file.get(at..)?.first_chunk()?) as usize);
     let (records, after) = file.get(word(40)?..)?.split_at_checked(word(48)?)?;
-    let (mut rest, mut samples) = (records, FINISHED_ROUND.to_vec());
+    let (mut rest, mut kept, mut samples) = (records, Vec::new(), FINISHED_ROUND.to_vec());
     while let Some(header) = rest.first_chunk::<8>() {
         let record;
         (record, rest) =
@@ -81,8 +83,11 @@ pub fn repeated(file: &[u8]) -> Option<Vec<u8>> {
         if header.starts_with(&SAMPLE) {
             samples.extend(record);
         }
+        if !header.starts_with(&EXIT) {
+            kept.extend(record);
+        }
     }
-    let records = [records, &samples.repeat(REPEATS)].concat();
+    let records = [kept, samples.repeat(REPEATS)].concat();
     let mut head = file.to_vec();
     head.resize(file.len().next_multiple_of(8), 0);
     let section = [head.len(), records.len()].map(|number| (number as u64).to_le_bytes());
